@@ -1,0 +1,144 @@
+//! Brokers of a test's own, on which it may stage faults.
+
+use std::{
+    collections::HashMap,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{KafkaWitness, broker_env, process, unique};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/brokers");
+
+async fn run(kind: &str, dir: impl AsRef<OsStr>, args: &[&str]) -> String {
+    let mut command = Command::new(SCRIPT);
+    command.arg(kind).arg(dir).args(args);
+    process::output(command, Vec::new()).await
+}
+
+#[derive(Debug)]
+struct Broker {
+    dir: PathBuf,
+    exports: HashMap<String, String>,
+}
+
+impl Broker {
+    async fn up(kind: &str, args: &[&str]) -> Self {
+        // tests/run cleans this folder even when a test is killed before it can.
+        let parent = std::env::var_os("ALO_TEST_DIR").map_or_else(std::env::temp_dir, Into::into);
+        let mut broker = Self {
+            dir: Path::join(&parent, unique(&format!("alo-{kind}"))),
+            exports: HashMap::new(),
+        };
+        for line in run(kind, &broker.dir, args).await.lines() {
+            let export = line.strip_prefix("export ").and_then(|l| l.split_once('='));
+            let (name, value) = export.expect("only exports on standard output");
+            let value = value.trim_matches('\'');
+            broker.exports.insert(name.to_owned(), value.to_owned());
+        }
+        broker
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        let status = Command::new(SCRIPT).arg("down").arg(&self.dir).status();
+        if !status.is_ok_and(|status| status.success()) {
+            eprintln!("could not stop the broker in {}", self.dir.display());
+        }
+    }
+}
+
+/// A Kafka cluster that is stopped and deleted on drop. Its nodes count from 1.
+#[derive(Debug)]
+pub struct PrivateKafka {
+    witness: KafkaWitness,
+    broker: Broker,
+}
+
+impl PrivateKafka {
+    /// Starts one to three nodes. With three, topics have three replicas and survive one's loss.
+    pub async fn up(nodes: i32) -> Self {
+        let broker = Broker::up("kafka", &["up", &nodes.to_string()]).await;
+        let libs = broker.exports["ALO_KAFKA_LIBS"].clone();
+        let witness = KafkaWitness::at(&broker.exports["ALO_KAFKA"], Some(libs));
+        Self { witness, broker }
+    }
+
+    /// The cluster's addresses, topics and groups.
+    pub fn witness(&self) -> &KafkaWitness {
+        &self.witness
+    }
+
+    /// This cluster's value of a variable such as `ALO_KAFKA_TLS`.
+    pub fn env(&self, name: &str) -> &str {
+        &self.broker.exports[name]
+    }
+
+    /// Shuts a node down gracefully.
+    pub async fn stop(&self, node: i32) {
+        self.command("stop", node).await;
+    }
+
+    /// Ends a node with `kill -9`.
+    pub async fn kill(&self, node: i32) {
+        self.command("kill", node).await;
+    }
+
+    /// Starts a node again with its ports and data. A majority must be up once it is.
+    pub async fn start(&self, node: i32) {
+        self.command("start", node).await;
+    }
+
+    async fn command(&self, command: &str, node: i32) {
+        run("kafka", &self.broker.dir, &[command, &node.to_string()]).await;
+    }
+}
+
+/// A RabbitMQ server that is stopped and deleted on drop.
+#[derive(Debug)]
+pub struct PrivateRabbit(Broker);
+
+impl PrivateRabbit {
+    /// Starts a server.
+    pub async fn up() -> Self {
+        Self(Broker::up("rabbitmq", &["up"]).await)
+    }
+
+    /// Its `amqp://` URI.
+    pub fn uri(&self) -> &str {
+        self.env("ALO_AMQP")
+    }
+
+    /// This server's value of a variable such as `ALO_AMQPS`.
+    pub fn env(&self, name: &str) -> &str {
+        &self.0.exports[name]
+    }
+
+    /// Shuts it down gracefully.
+    pub async fn stop(&self) {
+        run("rabbitmq", &self.0.dir, &["stop"]).await;
+    }
+
+    /// Ends it with `kill -9`.
+    pub async fn kill(&self) {
+        run("rabbitmq", &self.0.dir, &["kill"]).await;
+    }
+
+    /// Starts it again with its ports and data.
+    pub async fn start(&self) {
+        run("rabbitmq", &self.0.dir, &["start"]).await;
+    }
+
+    /// Runs `rabbitmqctl` on it, and gives what that printed.
+    pub async fn ctl(&self, args: &[&str]) -> String {
+        run("rabbitmq", &self.0.dir, &[&["ctl"], args].concat()).await
+    }
+}
+
+/// Runs `rabbitmqctl` on the shared server. Faults belong on a [`PrivateRabbit`].
+pub async fn rabbitmqctl(args: &[&str]) -> String {
+    let args = [&["ctl"], args].concat();
+    run("rabbitmq", broker_env("ALO_AMQP_DIR"), &args).await
+}
