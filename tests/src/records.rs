@@ -9,7 +9,7 @@ use rdkafka::{
     ClientContext, Message, Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
     error::{KafkaError, RDKafkaErrorCode},
-    message::{BorrowedMessage, Header, Headers, OwnedHeaders},
+    message::{BorrowedMessage, Header, Headers},
     producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext},
 };
 
@@ -251,7 +251,7 @@ async fn send(producer: Arc<BaseProducer<Reports>>, topic: &str, records: Vec<Te
             outgoing.partition = record.partition;
             outgoing.timestamp = record.timestamp;
             for (key, value) in &record.headers {
-                let headers = outgoing.headers.take().unwrap_or_else(OwnedHeaders::new);
+                let headers = outgoing.headers.take().unwrap_or_default();
                 let value = value.as_deref();
                 outgoing.headers = Some(headers.insert(Header { key, value }));
             }
