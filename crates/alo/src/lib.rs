@@ -1,1 +1,63 @@
 //! At-least-once stream processing.
+//!
+//! A message arrives as an [`Alo<T>`]: a value and the [`Ack`] that tells its broker how it
+//! ended. The operators of [`AloStream`] hand your closures the value and keep the ack, so a
+//! message is reported as done only when everything that came of it is done.
+//!
+//! ```
+//! use alo::{AloStream, testing::Topic};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+//! let orders = Topic::of([("ann", 30), ("bob", 0), ("ann", 12)]);
+//! orders
+//!     .source()
+//!     .filter(|(_, amount)| *amount > 0)
+//!     .process_by_key(8, |(user, _)| Some(*user), |(user, amount)| async move {
+//!         println!("charging {user} {amount}");
+//!         anyhow::Ok(())
+//!     })
+//!     .run()
+//!     .await?;
+//! assert_eq!(orders.acked().len(), 3);
+//! # Ok(()) }
+//! ```
+//!
+//! Sources and sinks come from the `alo-kafka` and `alo-rabbitmq` crates, or from [`testing`].
+//! [`adapter`] has what another broker needs, and [`stream`] what another operator needs.
+
+#![forbid(unsafe_code)]
+
+pub mod ack;
+pub mod adapter;
+pub mod decorate;
+pub mod handler;
+pub mod pipeline;
+pub mod sink;
+pub mod stream;
+pub mod testing;
+
+mod alo;
+mod codec;
+mod control;
+mod error;
+mod live;
+mod message;
+mod origin;
+mod rate;
+mod shutdown;
+mod timer;
+mod watch;
+
+pub use self::ack::{Ack, Outcome};
+pub use self::alo::Alo;
+pub use self::codec::Decoded;
+pub use self::control::{Control, End, Health, State, WorkGuard};
+pub use self::error::{BoxError, Error, ErrorKind, Permanent, permanent};
+pub use self::live::Live;
+pub use self::message::Message;
+pub use self::origin::{Origin, Partition};
+pub use self::pipeline::Pipeline;
+pub use self::rate::Rate;
+pub use self::shutdown::shutdown_signal;
+pub use self::stream::{AloStream, Pick, from_stream, try_from_stream};
+pub use self::watch::Watch;

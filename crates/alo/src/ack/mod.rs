@@ -1,0 +1,364 @@
+//! The ack that travels with each message, and the ways in which acks combine.
+
+mod lease;
+mod node;
+mod recall;
+mod split;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+pub(crate) use self::lease::{Lease, Standing};
+use self::node::{Lineage, Node};
+pub use self::recall::Recall;
+pub use self::split::Split;
+use crate::adapter::{Acknowledger, Assignment};
+use crate::decorate::Context;
+use crate::{BoxError, Error, ErrorKind, Origin};
+
+/// How a message ended.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// It is done.
+    Acked,
+    /// It failed.
+    Nacked(Error),
+    /// There is no verdict, so it is delivered again.
+    Released,
+}
+
+/// The right and the duty to settle one message. Settling never blocks and works from any thread.
+///
+/// Dropping an ack releases its message. In a running pipeline that is a bug, and the pipeline
+/// fails with an error that names the message.
+#[must_use = "dropping an ack releases its message and fails its pipeline"]
+pub struct Ack {
+    target: Target,
+    context: Option<Context>,
+    /// Whether `context` is this ack's own and hears its outcome, or is only shared with it.
+    owns_context: bool,
+    /// Whether this ack is counted as work in progress in each of its leases.
+    started: bool,
+}
+
+enum Target {
+    Source(Arc<dyn Acknowledger>, u64),
+    /// Made from other acks; `None` once settled.
+    Derived(Option<Arc<Node>>),
+}
+
+impl Ack {
+    /// An ack that reports to `acknowledger` with `token`. It allocates nothing.
+    #[inline]
+    pub fn new(acknowledger: Arc<dyn Acknowledger>, token: u64) -> Self {
+        Self::to(Target::Source(acknowledger, token), None)
+    }
+
+    #[inline]
+    fn to(target: Target, context: Option<Context>) -> Self {
+        Self {
+            target,
+            context,
+            owns_context: false,
+            started: false,
+        }
+    }
+
+    fn derived(node: Arc<Node>, context: Option<Context>, started: bool) -> Self {
+        let mut ack = Self::to(Target::Derived(Some(node)), context);
+        if started {
+            ack.mark_started();
+        }
+        ack
+    }
+
+    pub(crate) fn with_callbacks(
+        on_ack: impl FnOnce() + Send + 'static,
+        on_nack: impl FnOnce(Error) + Send + 'static,
+    ) -> Self {
+        let node = Node::once(Lineage::default(), |outcome| match outcome {
+            Outcome::Acked => on_ack(),
+            Outcome::Nacked(error) => on_nack(error),
+            Outcome::Released => on_nack(Error::released()),
+        });
+        Self::derived(node, None, false)
+    }
+
+    /// The message is done.
+    #[inline]
+    pub fn ack(mut self) {
+        self.finish(Outcome::Acked);
+    }
+
+    /// The message failed. The nearest `on_nack` operator upstream, or else the source's policy,
+    /// decides what follows.
+    pub fn nack(self, error: impl Into<BoxError>) {
+        let error = Error::wrap(ErrorKind::Handler, error);
+        // An `on_nack` callback that passes on what it heard must not dead-letter a good message.
+        self.settle(match error.is_released() {
+            true => Outcome::Released,
+            false => Outcome::Nacked(error),
+        });
+    }
+
+    /// There is no verdict on the message, so it will be delivered again.
+    pub fn release(self) {
+        self.settle(Outcome::Released);
+    }
+
+    /// Acks, nacks or releases.
+    pub fn settle(mut self, outcome: Outcome) {
+        self.finish(outcome);
+    }
+
+    /// Many to one: every member shares the outcome of the result, which is current only while
+    /// all of them are. Its origin is the first member's.
+    pub fn merge(members: impl IntoIterator<Item = Ack>) -> Self {
+        let mut members: Vec<_> = members.into_iter().collect();
+        if members.len() == 1 {
+            return members.swap_remove(0);
+        }
+        let lineage = Lineage::of_all(&members);
+        let context = Context::merge(members.iter().filter_map(Ack::context));
+        let started = members.iter().any(|member| member.started);
+        // Marked before the members are parked, so that a revoke sees no gap in the work.
+        if started {
+            lineage.leases().iter().for_each(Lease::work_started);
+        }
+        members.iter_mut().for_each(Ack::park);
+        let node = Node::once(lineage, move |outcome| {
+            for member in members {
+                member.settle(outcome.clone());
+            }
+        });
+        let mut whole = Self::derived(node, context, false);
+        whole.started = started;
+        whole
+    }
+
+    /// One to many: see [`Split`].
+    pub fn split(self) -> Split {
+        Split::new(self)
+    }
+
+    /// An ack that stands in for this one. When it is settled, `decide` gets this ack and that
+    /// outcome, and must settle this ack, then or later. It must not block.
+    pub fn intercept(self, decide: impl FnOnce(Ack, Outcome) + Send + 'static) -> Self {
+        let lineage = Lineage::of(&self).intercepted();
+        self.derive(|ack| Node::once(lineage, |outcome| decide(ack, outcome)))
+    }
+
+    /// Hands this ack to a new node, and its context and work in progress to an ack of that node.
+    fn derive(mut self, node: impl FnOnce(Ack) -> Arc<Node>) -> Self {
+        let context = self.context.clone();
+        let started = std::mem::take(&mut self.started);
+        let marked = started.then(|| self.leases().to_vec());
+        let derived = Self::derived(node(self), context, started);
+        marked.iter().flatten().for_each(Lease::work_finished);
+        derived
+    }
+
+    /// Whether new work may start on the message. That ends when its partition is revoked or
+    /// rewound, its channel closes, or its source fails.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        let current = |lease: &Lease| lease.standing() == Standing::Current;
+        self.leases().iter().all(current)
+    }
+
+    /// Whether work that has started on the message should be abandoned, because its grace period
+    /// or its deadline is over.
+    pub fn is_cancelled(&self) -> bool {
+        let cancelled = |lease: &Lease| lease.standing() == Standing::Cancelled;
+        self.leases().iter().any(cancelled)
+    }
+
+    /// Call this just before a handler or sink starts on the message. If it returns `false` the
+    /// message is not current: release it. If `true`, a revoke waits for it, up to the source's
+    /// grace period, until it is settled or [parked](Self::park).
+    #[inline]
+    #[must_use = "a message that is not current must be released"]
+    pub fn start(&mut self) -> bool {
+        self.mark_started();
+        self.is_current()
+    }
+
+    /// Call this when the message goes into a queue, batch or window: a revoke does not wait for
+    /// a message that is only waiting.
+    #[inline]
+    pub fn park(&mut self) {
+        if std::mem::take(&mut self.started) {
+            self.leases().iter().for_each(Lease::work_finished);
+        }
+    }
+
+    /// Where the message came from. A message made with callbacks has no origin.
+    pub fn origin(&self) -> Option<Origin> {
+        let (assignment, position) = self.place()?;
+        Some(Origin::new(assignment.partition().clone(), position))
+    }
+
+    /// The assignment under which the message was delivered.
+    #[inline]
+    pub fn assignment(&self) -> Option<&Assignment> {
+        match &self.target {
+            Target::Source(acknowledger, token) => acknowledger.assignment(*token),
+            Target::Derived(node) => Some(node.as_ref()?.lineage.place()?.0),
+        }
+    }
+
+    /// Whether the message, or any that was merged into it, was delivered under `assignment`.
+    pub fn belongs_to(&self, assignment: &Assignment) -> bool {
+        self.leases().contains(assignment.lease())
+    }
+
+    /// Whether the message came back through a retry or shaping queue, so that newer messages of
+    /// its key may have passed it.
+    #[inline]
+    pub fn is_retry(&self) -> bool {
+        match &self.target {
+            Target::Source(acknowledger, token) => acknowledger.is_retry(*token),
+            Target::Derived(node) => node.as_ref().is_some_and(|node| node.lineage.is_retry()),
+        }
+    }
+
+    /// What decorators have attached to the message.
+    #[inline]
+    pub fn context(&self) -> Option<&Context> {
+        self.context.as_ref()
+    }
+
+    /// Calls a user's closure on behalf of the message: inside its context, and with a panic
+    /// turned into the error to nack it with.
+    #[inline]
+    pub fn call<R>(&self, f: impl FnOnce() -> R) -> Result<R, Error> {
+        call_in(self.context.as_ref(), f)
+    }
+
+    /// Gives the ack a context of its own, which will hear its outcome.
+    pub(crate) fn attach(self, context: Context) -> Self {
+        // An ack from another pipeline may already owe its outcome to a context.
+        let mut ack = match self.owns_context {
+            true => {
+                let lineage = Lineage::of(&self);
+                self.derive(|ack| Node::once(lineage, |outcome| ack.settle(outcome)))
+            }
+            false => self,
+        };
+        ack.context = Some(context);
+        ack.owns_context = true;
+        ack
+    }
+
+    fn place(&self) -> Option<(&Assignment, u64)> {
+        match &self.target {
+            Target::Source(acknowledger, token) => Some((
+                acknowledger.assignment(*token)?,
+                acknowledger.position(*token),
+            )),
+            Target::Derived(node) => node.as_ref()?.lineage.place(),
+        }
+    }
+
+    #[inline]
+    fn leases(&self) -> &[Lease] {
+        match &self.target {
+            Target::Source(acknowledger, token) => match acknowledger.assignment(*token) {
+                Some(assignment) => std::slice::from_ref(assignment.lease()),
+                None => &[],
+            },
+            Target::Derived(Some(node)) => node.lineage.leases(),
+            Target::Derived(None) => &[],
+        }
+    }
+
+    #[inline]
+    fn mark_started(&mut self) {
+        if !std::mem::replace(&mut self.started, true) {
+            self.leases().iter().for_each(Lease::work_started);
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, outcome: Outcome) {
+        if let Some(context) = self.context.as_ref().filter(|_| self.owns_context) {
+            context.settled(&outcome);
+        }
+        // Taken first, so that a callback's panic cannot settle the message again by dropping it.
+        let mut taken = Self::to(
+            std::mem::replace(&mut self.target, Target::Derived(None)),
+            None,
+        );
+        taken.started = self.started;
+        let taken = Settling(taken);
+        match (&taken.0.target, outcome) {
+            (Target::Source(acknowledger, token), Outcome::Nacked(error)) => {
+                let error = match taken.0.origin() {
+                    Some(origin) => error.at(origin),
+                    None => error,
+                };
+                // In context, so that a retry or dead-letter write carries the trace on.
+                Context::within(self.context.as_ref(), || {
+                    acknowledger.settle(*token, Outcome::Nacked(error));
+                });
+            }
+            (Target::Source(acknowledger, token), outcome) => acknowledger.settle(*token, outcome),
+            (Target::Derived(Some(node)), outcome) => node.settle(outcome),
+            (Target::Derived(None), _) => {}
+        }
+    }
+
+    #[cold]
+    fn dropped(&mut self) {
+        if self.is_current() {
+            let mut error = Error::new(
+                ErrorKind::Dropped,
+                "the message was dropped without an ack, a nack or a release; \
+                 look for code that takes an `Alo` or an `Ack` and does not settle it",
+            );
+            if let Some(origin) = self.origin() {
+                error = error.at(origin);
+            }
+            for source in self.leases().iter().filter_map(Lease::source) {
+                source.fail_if_running(&error);
+            }
+        }
+        self.finish(Outcome::Released);
+    }
+}
+
+/// An ack whose outcome is being delivered. Its work counts as finished only afterwards, so a
+/// revoke that waited for it finds the outcome recorded.
+struct Settling(Ack);
+
+impl Drop for Settling {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.park();
+        self.0.target = Target::Derived(None);
+    }
+}
+
+impl Drop for Ack {
+    #[inline]
+    fn drop(&mut self) {
+        if !matches!(self.target, Target::Derived(None)) {
+            self.dropped();
+        }
+    }
+}
+
+impl fmt::Debug for Ack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ack")
+            .field("origin", &self.origin())
+            .field("current", &self.is_current())
+            .finish()
+    }
+}
+
+#[inline]
+pub(crate) fn call_in<R>(context: Option<&Context>, f: impl FnOnce() -> R) -> Result<R, Error> {
+    catch_unwind(AssertUnwindSafe(|| Context::within(context, f))).map_err(Error::panicked)
+}

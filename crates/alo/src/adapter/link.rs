@@ -1,0 +1,98 @@
+use std::sync::Arc;
+
+use super::{Assignment, Drain, Intake};
+use crate::control::{Driver, Source};
+use crate::{Control, Error, Partition};
+
+/// How a source stands with its broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// Reaching the broker or joining the group, for the first time or again.
+    Connecting,
+    /// Connected.
+    Running,
+    /// Partitions are changing hands.
+    Rebalancing,
+}
+
+/// The adapter's end of a [`Control`].
+///
+/// Follow it with [`Watch::lifecycle`](crate::Watch::lifecycle). Once
+/// [`intake_ended`](Self::intake_ended), wait until every message handed out is settled or the
+/// [`drain`](Self::drain) reaches its cut-off; then cancel the assignments, tell the broker what is
+/// done, leave, and call [`close`](Self::close).
+#[derive(Clone, Debug)]
+pub struct Link(Arc<Source>);
+
+impl Link {
+    /// The two halves of a new source, whose status is [`Status::Running`].
+    pub fn new() -> (Link, Intake) {
+        let source = Arc::new(Source::new());
+        (Self(Arc::clone(&source)), Intake::new(source))
+    }
+
+    /// The user's end.
+    pub fn control(&self) -> Control {
+        Control::of(Arc::clone(&self.0))
+    }
+
+    /// Says that a nack does not fail this source, because it retries, dead-letters or skips.
+    pub fn recover_from_nacks(&self) {
+        self.0.set_nack_is_fatal(false);
+    }
+
+    /// Starts a new tenure of `partition`. Keep the result for as long as the tenure lasts.
+    pub fn assign(&self, partition: Partition) -> Assignment {
+        let assignment = Assignment::new(Arc::clone(&self.0), partition);
+        self.0.update(|state| {
+            assignment.lease().lower(state.standing);
+            state.assignments.retain(|known| known.is_alive());
+            state.assignments.push(assignment.downgrade());
+        });
+        assignment
+    }
+
+    /// Sets what [`Control::health`] shows while the source runs.
+    pub fn set_status(&self, status: Status) {
+        if self.0.state().status != status {
+            self.0.update(|state| state.status = status);
+        }
+    }
+
+    /// Whether the user has paused the source. The [`Intake`] already hands out nothing then.
+    pub fn is_paused(&self) -> bool {
+        self.0.state().paused
+    }
+
+    /// Fails the source, unless it has failed already. Its messages are no longer current when
+    /// this returns.
+    pub fn fail(&self, error: Error) {
+        self.0.fail(&error);
+    }
+
+    /// Whether the stream has handed out its last message.
+    pub fn intake_ended(&self) -> bool {
+        let state = self.0.state();
+        // A terminal will poll the stream to its end, which rules out a message slipping out after
+        // the last commit. A user who pulls by hand may never poll again.
+        state.ended.is_some() || state.draining_since.is_some() && state.driver != Driver::Terminal
+    }
+
+    /// The time limits of the drain, once the source has been stopped or has failed.
+    pub fn drain(&self) -> Option<Drain> {
+        self.0.state().drain()
+    }
+
+    /// Says that there is nothing left to tell the broker, and whether the last commit succeeded.
+    /// The pipeline cannot resolve before this.
+    pub fn close(&self, result: Result<(), Error>) {
+        if let Err(error) = result {
+            if self.0.state().failure.is_some() {
+                tracing::warn!(%error, "a source that had already failed could not close cleanly");
+            }
+            self.fail(error);
+        }
+        self.0.update(|state| state.adapter_closed = true);
+    }
+}

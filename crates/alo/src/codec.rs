@@ -1,0 +1,88 @@
+//! Payloads into values, written once against [`Message`].
+
+use crate::{Error, ErrorKind, Message};
+
+/// A decoded value beside the record that it came in, for when the key, the headers or
+/// tombstones matter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decoded<M, T> {
+    /// The record or delivery, with its key, headers and origin.
+    pub record: M,
+    /// The value. `None` is a tombstone; an empty payload is decoded like any other.
+    pub value: Option<T>,
+}
+
+pub(crate) trait Format<T> {
+    /// The name of the operator that uses this format.
+    const OPERATOR: &'static str;
+
+    fn decode(payload: &[u8]) -> Result<T, Error>;
+
+    fn value<M: Message>(record: M) -> Result<T, Error> {
+        let Some(payload) = record.payload() else {
+            let operator = Self::OPERATOR;
+            return Err(Error::new(
+                ErrorKind::Codec,
+                format!(
+                    "the record is a tombstone, which `{operator}` cannot decode; \
+                     use `{operator}_record` to receive tombstones as `None`"
+                ),
+            ));
+        };
+        Self::decode(payload)
+    }
+
+    fn record<M: Message>(record: M) -> Result<Decoded<M, T>, Error> {
+        let value = record.payload().map(Self::decode).transpose()?;
+        Ok(Decoded { record, value })
+    }
+}
+
+fn undecodable<T>(format: &str, cause: impl Into<crate::BoxError>) -> Error {
+    let target = std::any::type_name::<T>();
+    Error::new(
+        ErrorKind::Codec,
+        format!("the payload is not {format} for `{target}`"),
+    )
+    .caused_by(cause)
+}
+
+pub(crate) struct Text;
+
+impl Format<String> for Text {
+    const OPERATOR: &'static str = "text";
+
+    fn decode(payload: &[u8]) -> Result<String, Error> {
+        str::from_utf8(payload)
+            .map(str::to_owned)
+            .map_err(|cause| undecodable::<String>("valid UTF-8", cause))
+    }
+}
+
+#[cfg(feature = "json")]
+pub(crate) struct Json;
+
+#[cfg(feature = "json")]
+impl<T: serde::de::DeserializeOwned> Format<T> for Json {
+    const OPERATOR: &'static str = "json";
+
+    fn decode(payload: &[u8]) -> Result<T, Error> {
+        // Checking the whole payload once is faster than the parser's check of each string.
+        let text = str::from_utf8(payload).map_err(|cause| undecodable::<T>("JSON", cause))?;
+        // Windows tools put a byte order mark before the first line that they produce.
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        serde_json::from_str(text).map_err(|cause| undecodable::<T>("valid JSON", cause))
+    }
+}
+
+#[cfg(feature = "prost")]
+pub(crate) struct Protobuf;
+
+#[cfg(feature = "prost")]
+impl<T: prost::Message + Default> Format<T> for Protobuf {
+    const OPERATOR: &'static str = "protobuf";
+
+    fn decode(payload: &[u8]) -> Result<T, Error> {
+        T::decode(payload).map_err(|cause| undecodable::<T>("valid protobuf", cause))
+    }
+}

@@ -1,0 +1,222 @@
+use std::any::Any;
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Origin;
+
+/// Any error that a closure, handler or sink may return. `anyhow::Error`, `String` and every
+/// `std::error::Error` convert into it.
+pub type BoxError = Box<dyn StdError + Send + Sync + 'static>;
+
+/// What went wrong, for matching on an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A closure or handler returned an error, or a message was nacked by hand.
+    Handler,
+    /// A closure or handler panicked.
+    Panic,
+    /// A payload could not be decoded or encoded.
+    Codec,
+    /// A handler, a message or a silent stream ran out of time.
+    Timeout,
+    /// The message was released: there is no verdict on it, and it will be delivered again.
+    Released,
+    /// A message was dropped unsettled while its pipeline was running.
+    Dropped,
+    /// A setting is impossible, unknown, or would break the guarantee.
+    Config,
+    /// The broker could not be reached, or refused the connection.
+    Connect,
+    /// A running source failed.
+    Source,
+    /// A sink failed, or its broker did not take a message.
+    Sink,
+    /// Finished work could not be reported to the broker, so it will be delivered again.
+    Commit,
+    /// An event came after its window had closed.
+    Late,
+    /// An operator reached a bound at which it can neither go on nor wait.
+    Capacity,
+}
+
+/// Why a message was nacked or a pipeline ended. Cheap to clone.
+///
+/// Its text names the message, when there is one, and the cause. Your own error is its
+/// [`source`](StdError::source).
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    text: Option<Arc<str>>,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
+    origin: Option<Origin>,
+    permanent: bool,
+}
+
+impl Error {
+    /// An error of the given kind that is only a text.
+    pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
+        Self(Arc::new(Inner {
+            kind,
+            text: Some(text.into().into()),
+            source: None,
+            origin: None,
+            permanent: kind == ErrorKind::Codec,
+        }))
+    }
+
+    /// An [`ErrorKind::Config`] error. The text should name the setting and say what to do.
+    pub fn config(text: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, text)
+    }
+
+    /// Gives `error` a kind and keeps it as the source. An `alo::Error` is returned as it is.
+    pub fn wrap(kind: ErrorKind, error: impl Into<BoxError>) -> Self {
+        match error.into().downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(theirs) => Self(Arc::new(Inner {
+                kind,
+                text: None,
+                permanent: kind == ErrorKind::Codec || is_marked_permanent(&*theirs),
+                source: Some(theirs.into()),
+                origin: None,
+            })),
+        }
+    }
+
+    /// Sets the error that caused this one.
+    #[must_use]
+    pub fn caused_by(mut self, source: impl Into<BoxError>) -> Self {
+        let source = source.into();
+        let inner = Arc::make_mut(&mut self.0);
+        inner.permanent |= is_marked_permanent(&*source);
+        inner.source = Some(source.into());
+        self
+    }
+
+    /// Names the message that this error is about.
+    #[must_use]
+    pub fn at(mut self, origin: Origin) -> Self {
+        Arc::make_mut(&mut self.0).origin = Some(origin);
+        self
+    }
+
+    /// Marks the error as one that no retry can mend.
+    #[must_use]
+    pub fn into_permanent(mut self) -> Self {
+        Arc::make_mut(&mut self.0).permanent = true;
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The message that failed, if the error is about one that came from a broker.
+    pub fn origin(&self) -> Option<&Origin> {
+        self.0.origin.as_ref()
+    }
+
+    /// Whether this reports a release and not a failure.
+    pub fn is_released(&self) -> bool {
+        self.0.kind == ErrorKind::Released
+    }
+
+    /// Whether retrying is pointless: a codec error, or one marked by [`permanent`].
+    pub fn is_permanent(&self) -> bool {
+        self.0.permanent
+    }
+
+    pub(crate) fn released() -> Self {
+        Self::new(
+            ErrorKind::Released,
+            "the message was released and will be delivered again",
+        )
+    }
+
+    pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
+        let text = (payload.downcast_ref::<&str>().copied())
+            .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+            .unwrap_or("no message");
+        Self::new(ErrorKind::Panic, format!("panicked: {text}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut separator = "";
+        let mut part = |part: &dyn fmt::Display| {
+            write!(f, "{}{part}", std::mem::replace(&mut separator, ": "))
+        };
+        if let Some(origin) = &self.0.origin {
+            part(origin)?;
+        }
+        if let Some(text) = &self.0.text {
+            part(text)?;
+        }
+        // The cause is repeated here because most logs print only the outermost error.
+        self.source().map_or(Ok(()), |source| part(&source))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} error: {self}", self.0.kind)
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// Marks an error as one that no retry can mend, so that its message skips the retry queue.
+///
+/// The mark survives `?` into `anyhow::Error` or a boxed error, and added context.
+///
+/// ```
+/// fn check(amount: i64) -> anyhow::Result<()> {
+///     if amount < 0 {
+///         Err(alo::permanent("the amount is negative"))?;
+///     }
+///     Ok(())
+/// }
+/// let error = alo::Error::wrap(alo::ErrorKind::Handler, check(-1).unwrap_err());
+/// assert!(error.is_permanent());
+/// ```
+pub fn permanent(error: impl Into<BoxError>) -> Permanent {
+    Permanent(Mark(error.into()))
+}
+
+/// An error marked by [`permanent`].
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.0)]
+pub struct Permanent(#[source] Mark);
+
+/// Boxing an `anyhow::Error` hides the type of the outermost error but not those of its sources,
+/// so the mark sits one level down.
+#[derive(Debug)]
+struct Mark(BoxError);
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("retrying cannot mend this")
+    }
+}
+
+impl StdError for Mark {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.0)
+    }
+}
+
+fn is_marked_permanent(error: &(dyn StdError + 'static)) -> bool {
+    std::iter::successors(Some(error), |&error| error.source())
+        .any(|error| error.is::<Mark>() || error.downcast_ref().is_some_and(Error::is_permanent))
+}

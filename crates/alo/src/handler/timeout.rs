@@ -1,0 +1,69 @@
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use pin_project::pin_project;
+
+use crate::{BoxError, Error, ErrorKind, Live};
+
+/// Cancels a call that takes longer than `limit`, which nacks its message with
+/// [`ErrorKind::Timeout`].
+///
+/// Inside [`retry`](super::retry) it limits each attempt, and outside it all of them together.
+pub fn timeout<T, U, E, Fut>(
+    limit: impl Into<Live<Duration>>,
+    handler: impl Fn(T) -> Fut,
+) -> impl Fn(T) -> Timeout<Fut>
+where
+    Fut: Future<Output = Result<U, E>>,
+{
+    let limit = limit.into();
+    move |value| {
+        let limit = limit.get();
+        let call = tokio::time::timeout(limit, handler(value));
+        Timeout { call, limit }
+    }
+}
+
+/// The future of a handler that [`timeout`] has wrapped.
+#[pin_project]
+#[derive(Debug)]
+#[must_use = "futures do nothing unless they are awaited"]
+pub struct Timeout<Fut> {
+    #[pin]
+    call: tokio::time::Timeout<Fut>,
+    limit: Duration,
+}
+
+impl<U, E, Fut: Future<Output = Result<U, E>>> Future for Timeout<Fut> {
+    type Output = Result<U, TimeoutError<E>>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        Poll::Ready(match ready!(this.call.poll(cx)) {
+            Ok(result) => result.map_err(TimeoutError::Failed),
+            Err(_) => Err(TimeoutError::Elapsed(*this.limit)),
+        })
+    }
+}
+
+/// Why a handler that [`timeout`] has wrapped failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TimeoutError<E> {
+    /// It took longer than this.
+    Elapsed(Duration),
+    /// It returned its own error in time.
+    Failed(E),
+}
+
+impl<E: Into<BoxError>> From<TimeoutError<E>> for BoxError {
+    fn from(error: TimeoutError<E>) -> Self {
+        match error {
+            TimeoutError::Failed(error) => error.into(),
+            TimeoutError::Elapsed(limit) => {
+                let text = format!("the handler did not finish within {limit:?}");
+                Error::new(ErrorKind::Timeout, text).into()
+            }
+        }
+    }
+}

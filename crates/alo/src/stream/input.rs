@@ -1,0 +1,141 @@
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project::pin_project;
+
+use super::AloStream;
+use crate::adapter::{Assignment, Intake, Link};
+use crate::{Alo, Control, Live};
+
+/// How many messages may be pulled in a row before the task yields to the runtime.
+const BUDGET: u32 = 512;
+
+/// The upstream of an operator.
+///
+/// It keeps the stream's [`Control`] at hand, gives a plain `Stream` one of its own, stays ended
+/// once it has ended, and yields to the runtime now and then, so that an operator may loop on it.
+///
+/// Make it the operator's first field: it must be dropped before the messages that the operator
+/// holds, or those count as dropped from a running pipeline.
+#[pin_project]
+#[must_use = "streams do nothing unless they are run"]
+pub struct Input<S> {
+    /// Stands in for the source that a plain stream lacks.
+    intake: Option<Box<Intake>>,
+    #[pin]
+    stream: S,
+    control: Control,
+    streak: u32,
+    ended: bool,
+}
+
+impl<S: AloStream> Input<S> {
+    /// Wraps `stream`.
+    pub fn new(stream: S) -> Self {
+        let control = stream.control();
+        Self::with_control(stream, control)
+    }
+
+    pub(super) fn with_control(stream: S, mut control: Control) -> Self {
+        let intake = control.sources().is_empty().then(|| {
+            let (link, intake) = Link::new();
+            link.close(Ok(()));
+            control = link.control();
+            Box::new(intake)
+        });
+        Self {
+            intake,
+            stream,
+            control,
+            streak: 0,
+            ended: false,
+        }
+    }
+}
+
+impl<S> Input<S> {
+    /// Whether the stream has ended.
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Whether the pipeline has failed, so that an operator should release what it holds.
+    pub fn has_failed(&self) -> bool {
+        self.control.failure().is_some()
+    }
+
+    /// As [`Live::require`], and fails the pipeline if the present value is impossible.
+    pub fn require<T>(&self, live: &Live<T>, setting: &str, check: fn(&T) -> Result<(), String>) {
+        if let Err(error) = live.require(setting, check) {
+            self.control.fail(error);
+        }
+    }
+
+    /// [`require`](Self::require) for a size or limit.
+    pub fn require_positive(&self, live: &Live<usize>, setting: &str) {
+        self.require(live, setting, |value| match value {
+            0 => Err("must be at least 1, not 0".to_owned()),
+            _ => Ok(()),
+        });
+    }
+
+    pub(super) fn into_inner(self) -> S {
+        self.stream
+    }
+}
+
+impl<S: AloStream> AloStream for Input<S> {
+    type Value = S::Value;
+
+    #[inline]
+    fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<S::Value>>> {
+        let this = self.project();
+        // Any pending poll resets the streak, so only the stage nearest the source ever yields.
+        let streak = std::mem::take(this.streak);
+        if *this.ended {
+            return Poll::Ready(None);
+        }
+        if streak == BUDGET {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let next = match this.intake {
+            None => ready!(this.stream.poll_recv(cx)),
+            Some(intake) => ready!(poll_through(intake, this.stream, cx)),
+        };
+        *this.streak = streak + 1;
+        *this.ended = next.is_none();
+        Poll::Ready(next)
+    }
+
+    fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    fn holds(&self, assignment: &Assignment) -> bool {
+        self.stream.holds(assignment)
+    }
+}
+
+fn poll_through<S: AloStream>(
+    intake: &mut Intake,
+    stream: Pin<&mut S>,
+    cx: &mut Context<'_>,
+) -> Poll<Option<Alo<S::Value>>> {
+    if !ready!(intake.poll_open(cx)) {
+        return Poll::Ready(None);
+    }
+    let Some(message) = ready!(stream.poll_recv(cx)) else {
+        intake.exhaust();
+        return Poll::Ready(None);
+    };
+    let (value, ack) = message.into_parts();
+    Poll::Ready(Some(intake.deliver_value(value, ack)))
+}
+
+impl<S: fmt::Debug> fmt::Debug for Input<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.stream.fmt(f)
+    }
+}

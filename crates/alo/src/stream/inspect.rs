@@ -1,0 +1,41 @@
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project::pin_project;
+
+use super::macros::{debug_input, delegate_to_input};
+use super::{AloStream, Input};
+use crate::Alo;
+
+/// See [`AloStream::inspect`].
+#[pin_project]
+#[must_use = "streams do nothing unless they are run"]
+pub struct Inspect<S, F> {
+    #[pin]
+    pub(super) input: Input<S>,
+    pub(super) f: F,
+}
+
+debug_input!(Inspect<S, F>);
+
+impl<S, F> AloStream for Inspect<S, F>
+where
+    S: AloStream,
+    F: FnMut(&S::Value),
+{
+    type Value = S::Value;
+
+    #[inline]
+    fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<S::Value>>> {
+        let mut this = self.project();
+        while let Some(message) = ready!(this.input.as_mut().poll_recv(cx)) {
+            match message.as_ack().call(|| (this.f)(message.value())) {
+                Ok(()) => return Poll::Ready(Some(message)),
+                Err(panic) => message.nack(panic),
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    delegate_to_input!();
+}

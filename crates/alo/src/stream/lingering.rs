@@ -1,0 +1,166 @@
+//! What `compact`, `reduce_by_key` and the batches share: one entry a key, which leaves when it
+//! has waited long enough.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hash};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use tokio::time::Instant;
+
+use crate::timer::{Timer, after};
+use crate::{Live, Watch};
+
+/// All entries linger equally long, so the order of arrival is the order of leaving, and one timer
+/// serves them all.
+pub(super) struct Lingering<K, V> {
+    /// Oldest first. An entry taken out of turn leaves a `None`, never at the front.
+    entries: VecDeque<Option<Entry<K, V>>>,
+    /// The serial number of the front entry.
+    first: usize,
+    /// Serial numbers, by the hash of their key.
+    index: HashTable<usize>,
+    hasher: RandomState,
+    linger: Live<Duration>,
+    wait: Duration,
+    changes: Watch,
+    timer: Timer,
+}
+
+struct Entry<K, V> {
+    hash: u64,
+    since: Instant,
+    key: K,
+    value: V,
+}
+
+/// Where a key is or would go. It is good until the next change.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Held(usize),
+    Free(u64),
+}
+
+impl<K: Hash + Eq, V> Lingering<K, V> {
+    pub(super) fn new(linger: Live<Duration>) -> Self {
+        Self {
+            entries: VecDeque::new(),
+            first: 0,
+            index: HashTable::new(),
+            hasher: RandomState::default(),
+            changes: Watch::new().value(&linger),
+            wait: linger.get(),
+            linger,
+            timer: Timer::default(),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    pub(super) fn values(&self) -> impl Iterator<Item = &V> {
+        self.entries.iter().flatten().map(|entry| &entry.value)
+    }
+
+    #[inline]
+    pub(super) fn find(&self, key: &K) -> Place {
+        let hash = self.hasher.hash_one(key);
+        let found = self.index.find(hash, |&serial| {
+            let entry = self.entries[serial.wrapping_sub(self.first)].as_ref();
+            entry.is_some_and(|entry| entry.hash == hash && entry.key == *key)
+        });
+        match found {
+            Some(&serial) => Place::Held(serial.wrapping_sub(self.first)),
+            None => Place::Free(hash),
+        }
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, position: usize) -> &mut V {
+        let entry = self.entries[position].as_mut();
+        &mut entry.expect("a held place has an entry").value
+    }
+
+    /// Starts a key's timer, and returns its position.
+    #[inline]
+    pub(super) fn insert(&mut self, hash: u64, key: K, value: V) -> usize {
+        let position = self.entries.len();
+        self.entries.push_back(Some(Entry {
+            hash,
+            since: Instant::now(),
+            key,
+            value,
+        }));
+        self.index_entry(position, hash);
+        position
+    }
+
+    #[inline]
+    fn index_entry(&mut self, position: usize, hash: u64) {
+        let (entries, first) = (&self.entries, self.first);
+        let hash_of = |serial: &usize| {
+            let entry = entries[serial.wrapping_sub(first)].as_ref();
+            entry.map_or(0, |entry| entry.hash)
+        };
+        (self.index).insert_unique(hash, first.wrapping_add(position), hash_of);
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, position: usize) -> Option<(K, V)> {
+        let entry = self.entries.get_mut(position)?.take()?;
+        let serial = self.first.wrapping_add(position);
+        if let Ok(found) = self.index.find_entry(entry.hash, |&other| other == serial) {
+            found.remove();
+        }
+        while let Some(None) = self.entries.front() {
+            self.entries.pop_front();
+            self.first = self.first.wrapping_add(1);
+        }
+        // Gaps would otherwise pile up behind one entry with a long linger.
+        if self.entries.len() > 2 * self.index.len() + 64 {
+            self.filter_map(Some);
+        }
+        Some((entry.key, entry.value))
+    }
+
+    pub(super) fn take_oldest(&mut self) -> Option<(K, V)> {
+        self.take(0)
+    }
+
+    /// Whether the oldest entry has waited long enough. This reads the clock and not the timer,
+    /// which cannot fire while a steady input keeps the thread busy.
+    #[inline]
+    pub(super) fn is_due(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.changes.has_changed(cx) {
+            self.wait = self.linger.get();
+        }
+        self.deadline().is_some_and(|at| at <= Instant::now())
+    }
+
+    /// Ready when the oldest entry is due.
+    pub(super) fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.deadline() {
+            Some(deadline) => self.timer.poll_until(cx, deadline),
+            None => Poll::Pending,
+        }
+    }
+
+    #[inline]
+    fn deadline(&self) -> Option<Instant> {
+        Some(after(self.entries.front()?.as_ref()?.since, self.wait))
+    }
+
+    /// Keeps the entries for which `keep` gives a value back, with their timers.
+    pub(super) fn filter_map(&mut self, mut keep: impl FnMut(V) -> Option<V>) {
+        self.index.clear();
+        for entry in std::mem::take(&mut self.entries).into_iter().flatten() {
+            if let Some(value) = keep(entry.value) {
+                self.entries.push_back(Some(Entry { value, ..entry }));
+                self.index_entry(self.entries.len() - 1, entry.hash);
+            }
+        }
+    }
+}

@@ -1,0 +1,759 @@
+use std::hash::Hash;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::{Sink, Stream};
+
+use super::batcher::{Batcher, NoKey};
+use super::merge::{Pair, Side};
+use super::*;
+use crate::adapter::Assignment;
+use crate::codec::{self, Format};
+use crate::decorate::Decorators;
+use crate::pipeline::{Forward, Run};
+use crate::{Alo, BoxError, Control, Decoded, Live, Message, Pipeline, Rate};
+
+/// A stream of messages, with operators whose closures see only the values.
+///
+/// Every `futures::Stream` of [`Alo`]s has these methods. Sources and operators implement this
+/// trait and not `Stream`, so `StreamExt::filter` cannot throw their acks away.
+///
+/// A panic in any closure nacks the message that it was called for. Sizes, lingers, limits and
+/// rates take a plain value or a [`Live`] one; an impossible value fails the pipeline.
+pub trait AloStream {
+    /// The value in each message.
+    type Value;
+
+    /// The next message, or `None` at the end. [`Control::end`] says why the stream ended.
+    fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<Self::Value>>>;
+
+    /// A handle to the stream's sources. An operator returns that of its input.
+    fn control(&self) -> Control;
+
+    /// Whether a message of `assignment` is waiting in this stage or one before it. Windows ask
+    /// this to tell a quiet partition from a delayed one, so an operator should pass it on.
+    fn holds(&self, assignment: &Assignment) -> bool {
+        let _ = assignment;
+        false
+    }
+
+    /// Replaces each value. The ack carries on.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// Topic::of([1, 2]).source().map(|n| n * 10).forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [10, 20]);
+    /// # Ok(()) }
+    /// ```
+    fn map<U, F>(self, f: F) -> Map<Self, F>
+    where
+        Self: Sized,
+        F: FnMut(Self::Value) -> U,
+    {
+        Map {
+            input: Input::new(self),
+            f,
+        }
+    }
+
+    /// Looks at each value. The ack carries on.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// Topic::of([1]).source().inspect(|n| println!("{n}")).forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [1]);
+    /// # Ok(()) }
+    /// ```
+    fn inspect<F>(self, f: F) -> Inspect<Self, F>
+    where
+        Self: Sized,
+        F: FnMut(&Self::Value),
+    {
+        Inspect {
+            input: Input::new(self),
+            f,
+        }
+    }
+
+    /// Keeps the values for which `f` is true. The others are acked.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let topic = Topic::of([1, 2]);
+    /// topic.source().filter(|n| n % 2 == 0).forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [2]);
+    /// assert_eq!(topic.acked(), [1, 2]);
+    /// # Ok(()) }
+    /// ```
+    fn filter<F>(self, f: F) -> Filter<Self, F>
+    where
+        Self: Sized,
+        F: FnMut(&Self::Value) -> bool,
+    {
+        Filter {
+            input: Input::new(self),
+            f,
+        }
+    }
+
+    /// Maps and filters in one. A message that gives `None` is acked.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let numbers = Topic::of(["1", "x"]).source().filter_map(|s| s.parse::<u8>().ok());
+    /// numbers.forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [1]);
+    /// # Ok(()) }
+    /// ```
+    fn filter_map<U, F>(self, f: F) -> FilterMap<Self, F>
+    where
+        Self: Sized,
+        F: FnMut(Self::Value) -> Option<U>,
+    {
+        FilterMap {
+            input: Input::new(self),
+            f,
+        }
+    }
+
+    /// Replaces each value. An error nacks that message.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let numbers = Topic::of(["1", "x"]).source().try_map(|s| s.parse::<u8>());
+    /// let error = numbers.forward(out.clone()).await.unwrap_err();
+    /// assert_eq!(error.origin().unwrap().position(), 1);
+    /// # Ok(()) }
+    /// ```
+    fn try_map<U, E, F>(self, f: F) -> TryMap<Self, F>
+    where
+        Self: Sized,
+        F: FnMut(Self::Value) -> Result<U, E>,
+        E: Into<BoxError>,
+    {
+        TryMap {
+            input: Input::new(self),
+            f,
+        }
+    }
+
+    /// Decodes each payload as UTF-8 text. A bad payload or a tombstone nacks that message, with an
+    /// error that is [permanent](crate::Error::is_permanent).
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// use alo::testing::TestMessage;
+    /// Topic::of([TestMessage::new("hi")]).source().text().forward(out.clone()).await?;
+    /// assert_eq!(out.values(), ["hi"]);
+    /// # Ok(()) }
+    /// ```
+    fn text(self) -> Decode<Self, Self::Value, String>
+    where
+        Self: Sized,
+        Self::Value: Message,
+    {
+        self.try_map(<codec::Text as Format<String>>::value)
+    }
+
+    /// As [`text`](Self::text), but keeps the record beside the value, and a tombstone is `None`.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// use alo::testing::TestMessage;
+    /// let deleted = Topic::of([TestMessage::tombstone().with_key("ann")]);
+    /// deleted.source().text_record().map(|d| d.value).forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [None]);
+    /// # Ok(()) }
+    /// ```
+    fn text_record(self) -> Decode<Self, Self::Value, Decoded<Self::Value, String>>
+    where
+        Self: Sized,
+        Self::Value: Message,
+    {
+        self.try_map(<codec::Text as Format<String>>::record)
+    }
+
+    /// Decodes each payload as JSON. A bad payload or a tombstone nacks that message, with an
+    /// error that is [permanent](crate::Error::is_permanent).
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// use alo::testing::TestMessage;
+    /// Topic::of([TestMessage::new("[1, 2]")]).source().json::<(u8, u8)>().forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [(1, 2)]);
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "json")]
+    fn json<T>(self) -> Decode<Self, Self::Value, T>
+    where
+        Self: Sized,
+        Self::Value: Message,
+        T: serde::de::DeserializeOwned,
+    {
+        self.try_map(<codec::Json as Format<T>>::value)
+    }
+
+    /// As [`json`](Self::json), but keeps the record beside the value, and a tombstone is `None`.
+    #[cfg(feature = "json")]
+    fn json_record<T>(self) -> Decode<Self, Self::Value, Decoded<Self::Value, T>>
+    where
+        Self: Sized,
+        Self::Value: Message,
+        T: serde::de::DeserializeOwned,
+    {
+        self.try_map(<codec::Json as Format<T>>::record)
+    }
+
+    /// Decodes each payload as protobuf. A bad payload or a tombstone nacks that message, with an
+    /// error that is [permanent](crate::Error::is_permanent).
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// use alo::testing::TestMessage;
+    /// Topic::of([TestMessage::new(vec![8, 7])]).source().protobuf::<u32>().forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [7]);
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "prost")]
+    fn protobuf<T>(self) -> Decode<Self, Self::Value, T>
+    where
+        Self: Sized,
+        Self::Value: Message,
+        T: prost::Message + Default,
+    {
+        self.try_map(<codec::Protobuf as Format<T>>::value)
+    }
+
+    /// As [`protobuf`](Self::protobuf), but keeps the record beside the value, and a tombstone is `None`.
+    #[cfg(feature = "prost")]
+    fn protobuf_record<T>(self) -> Decode<Self, Self::Value, Decoded<Self::Value, T>>
+    where
+        Self: Sized,
+        Self::Value: Message,
+        T: prost::Message + Default,
+    {
+        self.try_map(<codec::Protobuf as Format<T>>::record)
+    }
+
+    /// Turns each value into any number of them, lazily. The message is acked once they are all out
+    /// and all acked, or at once if there are none.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// Topic::of(["a b"]).source().flat_map(|s| s.split(' ')).forward(out.clone()).await?;
+    /// assert_eq!(out.values(), ["a", "b"]);
+    /// # Ok(()) }
+    /// ```
+    fn flat_map<C, F>(self, f: F) -> FlatMap<Self, C::IntoIter, F>
+    where
+        Self: Sized,
+        F: FnMut(Self::Value) -> C,
+        C: IntoIterator,
+    {
+        FlatMap {
+            input: FlatMapStream::new(Input::new(self), f),
+        }
+    }
+
+    /// As [`flat_map`](Self::flat_map), for values that come from a stream. One message's stream is
+    /// read to its end before the next begins.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let pages = Topic::of([2]).source().flat_map_stream(|n| futures::stream::iter(0..n));
+    /// pages.forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [0, 1]);
+    /// # Ok(()) }
+    /// ```
+    fn flat_map_stream<C, F>(self, f: F) -> FlatMapStream<Self, C, F>
+    where
+        Self: Sized,
+        F: FnMut(Self::Value) -> C,
+        C: Stream,
+    {
+        FlatMapStream::new(Input::new(self), f)
+    }
+
+    /// Runs up to `limit` async handlers at once, on all of the runtime's threads. Results leave in
+    /// any order and carry the ack on. An error or a panic nacks that message.
+    ///
+    /// Handlers that have started keep running while the next stage is busy. [`handler`](crate::handler)
+    /// has wrappers for shared state, timeouts and retries.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// let topic = Topic::of([1, 2, 3]);
+    /// topic.source().process(16, |n| async move { anyhow::Ok(println!("{n}")) }).run().await?;
+    /// assert_eq!(topic.acked().len(), 3);
+    /// # Ok(()) }
+    /// ```
+    fn process<H, Fut, U, E>(
+        self,
+        limit: impl Into<Live<usize>>,
+        handler: H,
+    ) -> Process<Self, Self::Value, U>
+    where
+        Self: Sized,
+        H: Fn(Self::Value) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<U, E>> + Send + 'static,
+        U: Send + 'static,
+        E: Into<BoxError>,
+        Self::Value: Send + 'static,
+    {
+        ProcessByKey::new(
+            Input::new(self),
+            "process",
+            limit.into(),
+            (|_| None) as NoKey<_>,
+            handler,
+        )
+    }
+
+    /// As [`process`](Self::process), but the messages of one key run one at a time, in order, and
+    /// leave in order. A message whose key is `None` waits for no other.
+    ///
+    /// Each key has a queue of its own, so a slow key holds up no other until the operator's
+    /// [`capacity`](ProcessByKey::capacity) is reached. A key with nothing to do costs no memory.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// Topic::of([("ann", 1), ("ann", 2)])
+    ///     .source()
+    ///     .process_by_key(16, |(user, _)| Some(*user), |(_, n)| async move { anyhow::Ok(n) })
+    ///     .forward(out.clone())
+    ///     .await?;
+    /// assert_eq!(out.values(), [1, 2]);
+    /// # Ok(()) }
+    /// ```
+    fn process_by_key<K, KF, H, Fut, U, E>(
+        self,
+        limit: impl Into<Live<usize>>,
+        key: KF,
+        handler: H,
+    ) -> ProcessByKey<Self, Self::Value, U, K, KF>
+    where
+        Self: Sized,
+        K: Hash + Eq + Send + 'static,
+        KF: FnMut(&Self::Value) -> Option<K>,
+        H: Fn(Self::Value) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<U, E>> + Send + 'static,
+        U: Send + 'static,
+        E: Into<BoxError>,
+        Self::Value: Send + 'static,
+    {
+        ProcessByKey::new(
+            Input::new(self),
+            "process_by_key",
+            limit.into(),
+            key,
+            handler,
+        )
+    }
+
+    /// Gathers values into a `Vec`, which leaves as soon as it has `size` members or its first member
+    /// has waited `linger`. Every member shares the batch's outcome.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let batches = Topic::of([1, 2, 3]).source().batch(2, Duration::from_secs(1));
+    /// batches.forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [vec![1, 2], vec![3]]);
+    /// # Ok(()) }
+    /// ```
+    fn batch(
+        self,
+        size: impl Into<Live<usize>>,
+        linger: impl Into<Live<Duration>>,
+    ) -> Batch<Self, Self::Value>
+    where
+        Self: Sized,
+    {
+        Batch::new(Input::new(self), size.into(), linger.into())
+    }
+
+    /// [`batch`](Self::batch) and [`process`](Self::process) in one, so that the handler can fail only
+    /// some members. Up to `limit` batches run at once, in any order.
+    ///
+    /// An `Err` or a panic nacks the whole batch. `Ok(())` passes every member on, and `Ok` with one
+    /// `Result` for each member passes on or nacks each by itself.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let topic = Topic::of(["1", "x"]);
+    /// topic
+    ///     .source()
+    ///     .skip_nacks()
+    ///     .process_batch(1, 100, Duration::from_secs(1), |rows| async move {
+    ///         anyhow::Ok(rows.iter().map(|row| row.parse::<u8>()).collect::<Vec<_>>())
+    ///     })
+    ///     .forward(out.clone())
+    ///     .await?;
+    /// assert_eq!((topic.acked(), topic.nacked()), (vec!["1"], vec!["x"]));
+    /// # Ok(()) }
+    /// ```
+    fn process_batch<H, Fut, R, E>(
+        self,
+        limit: impl Into<Live<usize>>,
+        size: impl Into<Live<usize>>,
+        linger: impl Into<Live<Duration>>,
+        handler: H,
+    ) -> ProcessBatch<Self, Self::Value, R::Value>
+    where
+        Self: Sized,
+        H: Fn(Vec<Self::Value>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<R, E>> + Send + 'static,
+        R: BatchOutput<Value: Send> + 'static,
+        E: Into<BoxError>,
+        Self::Value: Send + 'static,
+    {
+        let key: NoKey<_> = |_| None;
+        let batcher = Batcher::new(
+            Input::new(self),
+            "process_batch",
+            size.into(),
+            linger.into(),
+            key,
+        );
+        ProcessBatchByKey::new(batcher, limit.into(), handler)
+    }
+
+    /// As [`process_batch`](Self::process_batch), with one open batch for each key. A key's batches run
+    /// one at a time and in order, and those of different keys in parallel. Messages whose key is `None`
+    /// are batched with each other, and their batches run in any order.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// Topic::of([("eu", 1), ("us", 2), ("eu", 3)])
+    ///     .source()
+    ///     .process_batch_by_key(4, 100, Duration::from_secs(1), |row| Some(row.0), |rows| async move {
+    ///         println!("{} rows for {}", rows.len(), rows[0].0);
+    ///         anyhow::Ok(())
+    ///     })
+    ///     .run()
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    fn process_batch_by_key<K, KF, H, Fut, R, E>(
+        self,
+        limit: impl Into<Live<usize>>,
+        size: impl Into<Live<usize>>,
+        linger: impl Into<Live<Duration>>,
+        key: KF,
+        handler: H,
+    ) -> ProcessBatchByKey<Self, Self::Value, R::Value, K, KF>
+    where
+        Self: Sized,
+        K: Hash + Eq + Send + 'static,
+        KF: FnMut(&Self::Value) -> Option<K>,
+        H: Fn(Vec<Self::Value>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<R, E>> + Send + 'static,
+        R: BatchOutput<Value: Send> + 'static,
+        E: Into<BoxError>,
+        Self::Value: Send + 'static,
+    {
+        let (size, linger) = (size.into(), linger.into());
+        let batcher = Batcher::new(Input::new(self), "process_batch_by_key", size, linger, key);
+        ProcessBatchByKey::new(batcher, limit.into(), handler)
+    }
+
+    /// Holds each key's message for `linger` and keeps only one of those that come meanwhile. The loser
+    /// is acked at once, and the winner carries its own ack on.
+    ///
+    /// `pick` gets the held message as `left` and the newcomer as `right`. A key's first message starts
+    /// its timer, and a replacement does not restart it. A message whose key is `None` passes at once,
+    /// and so does a [retry](crate::Ack::is_retry), which therefore never supersedes a newer message.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// use alo::Pick;
+    /// Topic::of([("ann", 2), ("ann", 1), ("bob", 5)])
+    ///     .source()
+    ///     .compact(Duration::from_secs(1), |(user, _)| Some(*user), |left, right| {
+    ///         if left.1 > right.1 { Pick::Left } else { Pick::Right }
+    ///     })
+    ///     .forward(out.clone())
+    ///     .await?;
+    /// assert_eq!(out.values(), [("ann", 2), ("bob", 5)]);
+    /// # Ok(()) }
+    /// ```
+    fn compact<K, KF, P>(
+        self,
+        linger: impl Into<Live<Duration>>,
+        key: KF,
+        pick: P,
+    ) -> Compact<Self, Self::Value, K, KF, P>
+    where
+        Self: Sized,
+        K: Hash + Eq,
+        KF: FnMut(&Self::Value) -> Option<K>,
+        P: FnMut(&Self::Value, &Self::Value) -> Pick,
+    {
+        Compact::new(Input::new(self), linger.into(), key, pick)
+    }
+
+    /// As [`compact`](Self::compact), but `reduce` merges the held value and the newcomer, and all the
+    /// messages in a result share its outcome.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// Topic::of([("ann", 2), ("ann", 1)])
+    ///     .source()
+    ///     .reduce_by_key(Duration::from_secs(1), |(user, _)| Some(*user), |a, b| (a.0, a.1 + b.1))
+    ///     .forward(out.clone())
+    ///     .await?;
+    /// assert_eq!(out.values(), [("ann", 3)]);
+    /// # Ok(()) }
+    /// ```
+    fn reduce_by_key<K, KF, R>(
+        self,
+        linger: impl Into<Live<Duration>>,
+        key: KF,
+        reduce: R,
+    ) -> ReduceByKey<Self, Self::Value, K, KF, R>
+    where
+        Self: Sized,
+        K: Hash + Eq,
+        KF: FnMut(&Self::Value) -> Option<K>,
+        R: FnMut(Self::Value, Self::Value) -> Self::Value,
+    {
+        ReduceByKey::new(Input::new(self), linger.into(), key, reduce)
+    }
+
+    /// Delays messages so that they pass at no more than `rate`, and drops none. The ack carries on.
+    ///
+    /// A live change also reaches the message that is waiting. After a stop, messages whose turn would
+    /// come too late for the drain are released.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let rate = alo::Rate::per_second(500.0).with_burst(10);
+    /// Topic::of([1, 2]).source().throttle(rate).forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [1, 2]);
+    /// # Ok(()) }
+    /// ```
+    fn throttle(self, rate: impl Into<Live<Rate>>) -> Throttle<Self, Self::Value>
+    where
+        Self: Sized,
+    {
+        Throttle::new(Input::new(self), rate.into())
+    }
+
+    /// As [`throttle`](Self::throttle), with `rate` for each key. A key keeps its order, other keys pass
+    /// it, and a message whose key is `None` is not delayed.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let rate = alo::Rate::per_second(50.0);
+    /// let limited = Topic::of(["a", "a", "b"]).source().throttle_by_key(rate, |key| Some(*key));
+    /// limited.forward(out.clone()).await?;
+    /// assert_eq!(out.values().len(), 3);
+    /// # Ok(()) }
+    /// ```
+    fn throttle_by_key<K, KF>(
+        self,
+        rate: impl Into<Live<Rate>>,
+        key: KF,
+    ) -> ThrottleByKey<Self, Self::Value, K, KF>
+    where
+        Self: Sized,
+        K: Hash + Eq,
+        KF: FnMut(&Self::Value) -> Option<K>,
+    {
+        ThrottleByKey::new(Input::new(self), rate.into(), key)
+    }
+
+    /// Takes from both streams in turn, and ends when both have ended. Acks carry on. If one fails, so
+    /// does the other.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// Topic::of([1, 3]).source().merge(Topic::of([2]).source()).forward(out.clone()).await?;
+    /// assert_eq!(out.values(), [1, 2, 3]);
+    /// # Ok(()) }
+    /// ```
+    fn merge<S>(self, other: S) -> Merge<Self, S>
+    where
+        Self: Sized,
+        S: AloStream<Value = Self::Value>,
+    {
+        Merge {
+            pair: Pair::new(self, other),
+            next: Side::First,
+        }
+    }
+
+    /// Sets the decorators of this stream's sources, in place of those that linked crates have
+    /// registered. It must come before the first message.
+    fn decorate(self, decorators: Decorators) -> Input<Self>
+    where
+        Self: Sized,
+    {
+        let input = Input::new(self);
+        decorators.install(&input.control());
+        input
+    }
+
+    /// Runs the pipeline and acks what reaches its end.
+    ///
+    /// The value must be `()`, so that an unchecked `Result` or an unpolled future cannot be acked by
+    /// mistake.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// Topic::of([1, 2]).source().map(|n| println!("{n}")).run().await?;
+    /// # Ok(()) }
+    /// ```
+    fn run(self) -> Pipeline<Run<Self>>
+    where
+        Self: Sized,
+        Self: AloStream<Value = ()>,
+    {
+        Run::pipeline(Input::new(self))
+    }
+
+    /// Runs the pipeline into `sink`, which settles each message: a broker's sink acks it once the broker
+    /// has confirmed it. An error from the sink fails the pipeline. [`sink`](crate::sink) combines two.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// Topic::of([1, 2]).source().forward(out.clone()).until(alo::shutdown_signal()).await?;
+    /// assert_eq!(out.values(), [1, 2]);
+    /// # Ok(()) }
+    /// ```
+    fn forward<K>(self, sink: K) -> Pipeline<Forward<Self, K>>
+    where
+        Self: Sized,
+        K: Sink<Alo<Self::Value>, Error: Into<BoxError>>,
+    {
+        Forward::pipeline(Input::new(self), sink)
+    }
+
+    /// Takes one message by hand: `None` at the end of the stream, and an error if it failed. Settle
+    /// each message, then wait for [`Control::closed`] so that the last commit is made.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// let mut source = Topic::of([1, 2]).source();
+    /// while let Some(message) = source.recv().await? {
+    ///     message.ack();
+    /// }
+    /// source.control().closed().await?;
+    /// # Ok(()) }
+    /// ```
+    fn recv(&mut self) -> Recv<'_, Self>
+    where
+        Self: Sized,
+        Self: Unpin,
+    {
+        Recv(self)
+    }
+
+    /// Leaves for a plain `Stream`, whose last item is the error if the pipeline failed. Its combinators
+    /// know nothing of acks: one that drops a message fails the pipeline.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// use futures::TryStreamExt;
+    /// let messages = Topic::of([1, 2]).source().into_stream();
+    /// messages.try_for_each(|message| async { Ok(message.ack()) }).await?;
+    /// # Ok(()) }
+    /// ```
+    fn into_stream(self) -> IntoStream<Self>
+    where
+        Self: Sized,
+    {
+        IntoStream {
+            input: Input::new(self),
+        }
+    }
+
+    /// Erases the stream's type.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// let sources = [Topic::of([1]).source().boxed(), Topic::of([1]).source().map(|n| n + 1).boxed()];
+    /// # Ok(()) }
+    /// ```
+    fn boxed<'a>(self) -> BoxAloStream<'a, Self::Value>
+    where
+        Self: Sized,
+        Self: Send + 'a,
+    {
+        BoxAloStream {
+            input: Box::pin(Input::new(self)),
+        }
+    }
+}

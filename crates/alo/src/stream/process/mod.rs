@@ -1,0 +1,14 @@
+//! The operators that run async handlers, and the pool of workers behind them.
+
+mod batches;
+mod messages;
+mod pool;
+mod queue;
+mod running;
+mod shared;
+mod work;
+mod worker;
+
+pub use self::batches::{ProcessBatch, ProcessBatchByKey};
+pub use self::messages::{Process, ProcessByKey};
+pub use self::work::BatchOutput;

@@ -1,0 +1,259 @@
+//! The operator's side: feeds jobs to the workers and collects their results.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use foldhash::fast::RandomState;
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use super::shared::{Parked, Shared, State};
+use super::work::{Acks, Deliver, Job};
+use super::worker::Worker;
+use crate::adapter::Assignment;
+use crate::stream::{AloStream, Input};
+use crate::{Ack, Alo, BoxError, Control, Live, Watch};
+
+/// Jobs are handed over under one lock, this many at most.
+const HAND_OVER: usize = 256;
+
+/// The pool reads ahead as many jobs as it finished in this long. Fast handlers so get large
+/// hand-overs, and slow ones no long queue for an urgent message or a stop to wait behind.
+const READ_AHEAD: Duration = Duration::from_millis(10);
+const MAX_READ_AHEAD: usize = 2048;
+
+type Start = Box<dyn FnOnce(Bounds) -> AbortHandle + Send>;
+
+pub(super) struct Pool<K, J: Job, U> {
+    shared: Arc<Shared<K, J, J::Acks, U>>,
+    /// Spawns the tasks at the first poll, when there is a runtime for certain.
+    start: Option<(Start, Bounds)>,
+    monitor: Option<AbortHandle>,
+    operator: &'static str,
+    hasher: RandomState,
+    staged: Vec<(Option<(u64, K)>, J)>,
+    out: VecDeque<Alo<U>>,
+    room: usize,
+    input_ended: bool,
+    pace: Pace,
+}
+
+struct Bounds {
+    limit: Live<usize>,
+    capacity: Option<Live<usize>>,
+    /// The least that the default capacity leaves for waiting jobs.
+    spare: usize,
+}
+
+impl Bounds {
+    fn apply<K, J, A, U>(&self, state: &mut State<K, J, A, U>) {
+        state.limit = self.limit.get();
+        state.capacity = match &self.capacity {
+            Some(capacity) => capacity.get(),
+            None => state.limit.saturating_add(state.limit.max(self.spare)),
+        };
+    }
+}
+
+impl<K: Send + 'static, J: Job, U: Send + 'static> Pool<K, J, U> {
+    pub(super) fn new<S, H, Fut, R, E>(
+        input: &Input<S>,
+        (operator, spare): (&'static str, usize),
+        limit: Live<usize>,
+        handler: H,
+        deliver: Deliver<J::Acks, R, U>,
+    ) -> Self
+    where
+        S: AloStream,
+        H: Fn(J::Input) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<R, E>> + Send + 'static,
+        R: 'static,
+        E: Into<BoxError>,
+    {
+        input.require_positive(&limit, &format!("the limit of `{operator}`"));
+        let shared = Arc::new(Mutex::new(State::new()));
+        let (state, control) = (Arc::clone(&shared), input.control());
+        let start: Start = Box::new(move |bounds| {
+            let workers = tokio::runtime::Handle::current().metrics().num_workers();
+            let handler = Arc::new(handler);
+            for id in 0..workers {
+                let worker = Worker {
+                    id,
+                    has_peers: workers > 1,
+                    shared: Arc::clone(&state),
+                    handler: Arc::clone(&handler),
+                    deliver,
+                    control: control.clone(),
+                };
+                worker.spawn();
+            }
+            spawn_monitor(state, &control, bounds)
+        });
+        let bounds = Bounds {
+            limit,
+            capacity: None,
+            spare,
+        };
+        Self {
+            shared,
+            start: Some((start, bounds)),
+            monitor: None,
+            operator,
+            hasher: RandomState::default(),
+            staged: Vec::new(),
+            out: VecDeque::new(),
+            room: 0,
+            input_ended: false,
+            pace: Pace::default(),
+        }
+    }
+}
+
+/// Applies revokes and live settings whether or not the operator is being polled.
+fn spawn_monitor<K: Send + 'static, J: Job, U: Send + 'static>(
+    shared: Arc<Shared<K, J, J::Acks, U>>,
+    control: &Control,
+    bounds: Bounds,
+) -> AbortHandle {
+    let mut watch = Watch::new().revocations(control).value(&bounds.limit);
+    if let Some(capacity) = &bounds.capacity {
+        watch = watch.value(capacity);
+    }
+    bounds.apply(&mut shared.lock());
+    let monitor = tokio::spawn(async move {
+        loop {
+            watch.changed().await;
+            let mut state = shared.lock();
+            bounds.apply(&mut state);
+            State::sweep(state);
+        }
+    });
+    monitor.abort_handle()
+}
+
+impl<K, J: Job, U> Pool<K, J, U> {
+    pub(super) fn set_capacity<S>(&mut self, input: &Input<S>, capacity: Live<usize>) {
+        input.require_positive(&capacity, &format!("the `capacity` of `{}`", self.operator));
+        if let Some((_, bounds)) = &mut self.start {
+            bounds.capacity = Some(capacity);
+        }
+    }
+
+    pub(super) fn holds(&self, assignment: &Assignment) -> bool {
+        let belongs = |ack: &Ack| ack.belongs_to(assignment);
+        let state = self.shared.lock();
+        // The acks of handlers that are on a worker right now cannot be seen from here.
+        let on_worker = state.running > state.suspended.len();
+        (self.out.iter().chain(&state.done)).any(|result| belongs(result.as_ack()))
+            || state.queue.jobs().flat_map(Job::acks).any(belongs)
+            || (state.suspended.iter()).any(|(_, h)| h.acks.as_slice().iter().any(belongs))
+            || on_worker && assignment.is_busy()
+    }
+
+    /// The next result. `poll_job` gives the next job with its key.
+    #[inline]
+    pub(super) fn poll_result(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut poll_job: impl FnMut(&mut Context<'_>) -> Poll<Option<(Option<K>, J)>>,
+    ) -> Poll<Option<Alo<U>>>
+    where
+        K: Hash + Eq,
+    {
+        loop {
+            if let Some(result) = self.out.pop_front() {
+                return Poll::Ready(Some(result));
+            }
+            if let Some((start, bounds)) = self.start.take() {
+                self.monitor = Some(start(bounds));
+                self.room = self.shared.lock().room().max(1);
+            }
+            let mut input_pending = false;
+            while self.staged.len() < self.room.min(HAND_OVER) && !self.input_ended {
+                match poll_job(cx) {
+                    Poll::Ready(Some((key, job))) => {
+                        let key = key.map(|key| (self.hasher.hash_one(&key), key));
+                        self.staged.push((key, job));
+                    }
+                    Poll::Ready(None) => self.input_ended = true,
+                    Poll::Pending => {
+                        input_pending = true;
+                        break;
+                    }
+                }
+            }
+            if let Some(poll) = self.exchange(cx, input_pending) {
+                return poll;
+            }
+        }
+    }
+
+    /// Hands jobs over and takes results. Returns `None` if there is more to do at once.
+    fn exchange(&mut self, cx: &mut Context<'_>, pending: bool) -> Option<Poll<Option<Alo<U>>>>
+    where
+        K: Eq,
+    {
+        let now = Instant::now();
+        let mut state = self.shared.lock();
+        if state.closed {
+            drop(state);
+            self.staged.drain(..).for_each(|(_, job)| job.release());
+            return Some(Poll::Ready(None));
+        }
+        for (key, job) in self.staged.drain(..) {
+            state.queue.push(key, job);
+        }
+        std::mem::swap(&mut state.done, &mut self.out);
+        state.read_ahead = self.pace.record(std::mem::take(&mut state.finished), now);
+        self.room = state.room();
+
+        let wants_input = !pending && !self.input_ended;
+        let verdict = if !self.out.is_empty() || wants_input && self.room > 0 {
+            None
+        } else if self.input_ended && state.is_empty() {
+            Some(Poll::Ready(None))
+        } else {
+            Some(Poll::Pending)
+        };
+        state.operator = matches!(verdict, Some(Poll::Pending)).then(|| Parked {
+            waker: cx.waker().clone(),
+            for_room: self.room == 0 && !self.input_ended,
+        });
+        State::unlock(state);
+        verdict
+    }
+}
+
+impl<K, J: Job, U> Drop for Pool<K, J, U> {
+    fn drop(&mut self) {
+        self.monitor.iter().for_each(AbortHandle::abort);
+        self.out.drain(..).for_each(Alo::release);
+        State::close(&self.shared);
+    }
+}
+
+/// Counts the jobs finished lately.
+#[derive(Default)]
+struct Pace {
+    since: Option<Instant>,
+    current: usize,
+    previous: usize,
+}
+
+impl Pace {
+    /// Returns how many jobs to read ahead.
+    fn record(&mut self, finished: usize, now: Instant) -> usize {
+        let elapsed = now.saturating_duration_since(*self.since.get_or_insert(now));
+        if elapsed >= READ_AHEAD {
+            let periods = elapsed.div_duration_f64(READ_AHEAD);
+            self.previous = (std::mem::take(&mut self.current) as f64 / periods) as usize;
+            self.since = Some(now);
+        }
+        self.current += finished;
+        self.current.max(self.previous).min(MAX_READ_AHEAD)
+    }
+}

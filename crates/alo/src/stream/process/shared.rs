@@ -1,0 +1,185 @@
+//! The state that the operator, its workers and its suspended handlers share under one lock.
+
+use std::collections::VecDeque;
+use std::task::Waker;
+
+use parking_lot::{Mutex, MutexGuard};
+use slab::Slab;
+use tokio::task::AbortHandle;
+
+use super::queue::{KeyQueue, Turn};
+use super::work::{Acks, Job};
+use crate::{Ack, Alo};
+
+pub(super) type Shared<K, J, A, U> = Mutex<State<K, J, A, U>>;
+
+pub(super) struct State<K, J, A, U> {
+    pub(super) queue: KeyQueue<K, J>,
+    /// Handlers that have started, whether on a worker or suspended.
+    pub(super) running: usize,
+    /// Handlers that had to wait, and went on as tasks of their own.
+    pub(super) suspended: Slab<Suspended<A>>,
+    /// Results for the next stage, and how many jobs have ended since it last collected them.
+    pub(super) done: VecDeque<Alo<U>>,
+    pub(super) finished: usize,
+    /// How many jobs have started in all: a worker on standby watches this for progress.
+    pub(super) starts: u64,
+    pub(super) limit: usize,
+    pub(super) capacity: usize,
+    /// How many jobs to keep ready.
+    pub(super) read_ahead: usize,
+    pub(super) operator: Option<Parked>,
+    pub(super) workers: Workers,
+    pub(super) closed: bool,
+}
+
+pub(super) struct Suspended<A> {
+    pub(super) acks: A,
+    pub(super) turn: Option<Turn>,
+    /// Tells this handler from a later one in the same slot.
+    pub(super) start: u64,
+    pub(super) task: Option<AbortHandle>,
+}
+
+/// The operator, waiting for results.
+pub(super) struct Parked {
+    pub(super) waker: Waker,
+    /// Whether it also waits for room to read more.
+    pub(super) for_room: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Workers {
+    /// By worker id.
+    pub(super) idle: Vec<(usize, Waker)>,
+    /// Taking jobs, or woken to do so.
+    pub(super) active: usize,
+    pub(super) on_standby: usize,
+    /// Whether handlers lately took so little time that a second worker would only fight for the lock.
+    pub(super) brisk: bool,
+}
+
+impl<K, J, A, U> State<K, J, A, U> {
+    pub(super) fn new() -> Self {
+        Self {
+            queue: KeyQueue::default(),
+            running: 0,
+            suspended: Slab::new(),
+            done: VecDeque::new(),
+            finished: 0,
+            starts: 0,
+            limit: 0,
+            capacity: 0,
+            read_ahead: 0,
+            operator: None,
+            workers: Workers::default(),
+            closed: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn can_start(&self) -> bool {
+        self.queue.ready() > 0 && self.running < self.limit
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.len() + self.running == 0
+    }
+
+    /// How many more jobs the operator may add.
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        let free = self
+            .capacity
+            .saturating_sub(self.queue.len() + self.running);
+        let wanted = self.read_ahead.max(self.limit);
+        free.min(wanted.saturating_sub(self.queue.ready()))
+    }
+
+    /// Ends a job, and returns with the lock held. Its results go out before its key's next job
+    /// can start, so they leave in order.
+    #[inline]
+    pub(super) fn finish<'a>(
+        shared: &'a Mutex<Self>,
+        turn: Option<Turn>,
+        results: &mut Vec<Alo<U>>,
+    ) -> MutexGuard<'a, Self> {
+        let mut state = shared.lock();
+        if state.closed {
+            MutexGuard::unlocked(&mut state, || results.drain(..).for_each(Alo::release));
+        }
+        state.done.extend(results.drain(..));
+        state.finished += 1;
+        state.running -= 1;
+        state.queue.finish(turn);
+        state
+    }
+
+    /// Unlocks, and wakes whoever has something to do. Returns whether it woke anyone.
+    #[inline]
+    pub(super) fn unlock(mut state: MutexGuard<'_, Self>) -> bool {
+        let news = |state: &Self, parked: &Parked| {
+            state.finished > 0 || state.closed || parked.for_room && state.room() > 0
+        };
+        let operator = match &state.operator {
+            Some(parked) if news(&state, parked) => state.operator.take(),
+            _ => None,
+        };
+        let workers = &state.workers;
+        let covered = workers.active > 0 && workers.brisk && workers.on_standby > 0;
+        let worker = (state.can_start() && !covered)
+            .then(|| state.workers.idle.pop())
+            .flatten();
+        state.workers.active += usize::from(worker.is_some());
+        drop(state);
+        let woke = operator.is_some() || worker.is_some();
+        if let Some(operator) = operator {
+            operator.waker.wake();
+        }
+        if let Some((_, worker)) = worker {
+            worker.wake();
+        }
+        woke
+    }
+}
+
+impl<K, J: Job<Acks = A>, A: Acks, U> State<K, J, A, U> {
+    /// Releases the waiting jobs that are no longer current, and aborts the cancelled handlers.
+    pub(super) fn sweep(mut state: MutexGuard<'_, Self>) {
+        let mut stale = Vec::new();
+        let before = state.queue.len();
+        state.queue.filter_map(|job| job.prune(&mut stale));
+        state.finished += before - state.queue.len();
+        let cancelled: Vec<_> = (state.suspended.iter())
+            .filter(|(_, handler)| handler.acks.as_slice().iter().any(Ack::is_cancelled))
+            .filter_map(|(_, handler)| handler.task.clone())
+            .collect();
+        MutexGuard::unlocked(&mut state, || {
+            stale.into_iter().for_each(Ack::release);
+            cancelled.iter().for_each(AbortHandle::abort);
+        });
+        Self::unlock(state);
+    }
+
+    /// Releases everything and ends the workers.
+    pub(super) fn close(shared: &Mutex<Self>) {
+        let mut state = shared.lock();
+        state.closed = true;
+        let mut queue = std::mem::take(&mut state.queue);
+        let suspended = std::mem::take(&mut state.suspended);
+        let done = std::mem::take(&mut state.done);
+        let idle = std::mem::take(&mut state.workers.idle);
+        Self::unlock(state);
+
+        for (_, handler) in suspended {
+            handler.task.iter().for_each(AbortHandle::abort);
+            handler.acks.into_ack().release();
+        }
+        done.into_iter().for_each(Alo::release);
+        queue.filter_map(|job| {
+            job.release();
+            None
+        });
+        idle.into_iter().for_each(|(_, worker)| worker.wake());
+    }
+}

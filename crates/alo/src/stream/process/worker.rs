@@ -1,0 +1,186 @@
+//! Starts handlers.
+//!
+//! There is one worker task for each of the runtime's threads. A worker takes one job at a time,
+//! so a job that has not started is never stuck behind one that computes for long. It polls the
+//! handler once, in place: one that does not wait costs no task and no allocation, and one that
+//! does becomes a task of its own, which any thread can resume.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::running::{Resumed, Slot, conclude, poll_handler};
+use super::shared::{Shared, State};
+use super::work::{Acks, Deliver, Job};
+use crate::ack::call_in;
+use crate::{Alo, BoxError, Control, Error, ErrorKind};
+
+/// A worker yields to the runtime after this many jobs or this long, whichever comes first.
+const STINT_JOBS: u32 = 512;
+const STINT: Duration = Duration::from_micros(200);
+
+/// Handlers faster than this are left to one worker.
+const BRISK: Duration = Duration::from_nanos(1000);
+
+/// How often a worker on standby checks that the active one still makes progress.
+const STANDBY: Duration = Duration::from_millis(1);
+
+pub(super) struct Worker<K, J: Job, U, H, R> {
+    pub(super) id: usize,
+    pub(super) has_peers: bool,
+    pub(super) shared: Arc<Shared<K, J, J::Acks, U>>,
+    pub(super) handler: Arc<H>,
+    pub(super) deliver: Deliver<J::Acks, R, U>,
+    pub(super) control: Control,
+}
+
+enum Next {
+    Work,
+    Standby,
+    Exit,
+}
+
+impl<K, J, U, H, R, Fut, E> Worker<K, J, U, H, R>
+where
+    K: Send + 'static,
+    J: Job,
+    U: Send + 'static,
+    H: Fn(J::Input) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<R, E>> + Send + 'static,
+    R: 'static,
+    E: Into<BoxError>,
+{
+    pub(super) fn spawn(self) {
+        self.shared.lock().workers.active += 1;
+        tokio::spawn(async move {
+            let mut slot: Slot<Fut> = Box::pin(None);
+            let mut results = Vec::new();
+            let mut seen = 0;
+            loop {
+                let mut yielded = false;
+                match poll_fn(|cx| self.poll_next(cx, &mut yielded, &mut seen)).await {
+                    Next::Work => self.stint(&mut slot, &mut results),
+                    Next::Exit => return,
+                    Next::Standby => {
+                        tokio::time::sleep(STANDBY).await;
+                        let workers = &mut self.shared.lock().workers;
+                        workers.on_standby -= 1;
+                        workers.active += 1;
+                    }
+                }
+            }
+        });
+    }
+
+    /// Pending at least once between two stints, so that other tasks get the thread.
+    fn poll_next(&self, cx: &mut Context<'_>, yielded: &mut bool, seen: &mut u64) -> Poll<Next> {
+        let mut state = self.shared.lock();
+        let workers = &mut state.workers;
+        if let Some(listed) = workers.idle.iter().position(|(id, _)| *id == self.id) {
+            workers.idle.swap_remove(listed);
+            workers.active += 1;
+        }
+        if state.closed {
+            return Poll::Ready(Next::Exit);
+        }
+        let had_yielded = std::mem::replace(yielded, true);
+        if !state.can_start() {
+            state.workers.idle.push((self.id, cx.waker().clone()));
+            state.workers.active -= 1;
+            return Poll::Pending;
+        }
+        if !had_yielded {
+            drop(state);
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let progress = std::mem::replace(seen, state.starts) != state.starts;
+        let workers = &mut state.workers;
+        if workers.active > 1 {
+            workers.brisk &= progress;
+            if workers.brisk {
+                workers.active -= 1;
+                workers.on_standby += 1;
+                return Poll::Ready(Next::Standby);
+            }
+        }
+        Poll::Ready(Next::Work)
+    }
+
+    fn stint(&self, slot: &mut Slot<Fut>, results: &mut Vec<Alo<U>>) {
+        let began = Instant::now();
+        let mut jobs = 0u32;
+        let mut state = self.shared.lock();
+        while state.can_start()
+            && let Some((job, turn)) = state.queue.pop()
+        {
+            state.running += 1;
+            state.starts += 1;
+            let start = state.starts;
+            if State::unlock(state) && self.has_peers {
+                // tokio keeps the task that was woken last for this thread, where a handler that
+                // computes for long would hold it up. An empty task takes that place.
+                tokio::spawn(async {});
+            }
+            let waiting = self.first_poll(job, slot, results);
+            jobs += 1;
+            let tired = jobs == STINT_JOBS
+                || jobs.is_power_of_two() && began.elapsed() > STINT
+                || !tokio::task::coop::has_budget_remaining();
+            state = match waiting {
+                Some((acks, context)) => {
+                    let future = std::mem::replace(slot, Box::pin(None));
+                    let handler = (future, context, self.deliver);
+                    Resumed::spawn(&self.shared, handler, acks, turn, start)
+                }
+                None => State::finish(&self.shared, turn, results),
+            };
+            if tired {
+                break;
+            }
+        }
+        let took = began.elapsed();
+        if jobs >= 16 || took > STINT {
+            state.workers.brisk = took < BRISK * jobs;
+        }
+        State::unlock(state);
+    }
+
+    /// Starts a job. If its handler has to wait, that is left in `slot` and the acks come back.
+    #[inline]
+    fn first_poll(
+        &self,
+        job: J,
+        slot: &mut Slot<Fut>,
+        results: &mut Vec<Alo<U>>,
+    ) -> Option<(J::Acks, Option<crate::decorate::Context>)> {
+        let (input, acks, context) = job.start()?;
+        let create = || slot.set(Some((self.handler)(input)));
+        if let Err(panic) = call_in(context.as_ref(), create) {
+            acks.into_ack().nack(panic);
+            return None;
+        }
+        // If it is pending, its own task polls it again at once, with a waker that works.
+        let mut cx = Context::from_waker(Waker::noop());
+        match poll_handler(slot, context.as_ref(), &mut cx) {
+            Poll::Pending => Some((acks, context)),
+            Poll::Ready(result) => {
+                conclude(acks, result, self.deliver, results);
+                None
+            }
+        }
+    }
+}
+
+/// A worker that ends early would leave its share of the jobs waiting for ever.
+impl<K, J: Job, U, H, R> Drop for Worker<K, J, U, H, R> {
+    fn drop(&mut self) {
+        if !self.shared.lock().closed {
+            let text = "a worker that runs handlers has ended: \
+                        its runtime shut down, or a key's or a value's own code panicked";
+            self.control.fail(Error::new(ErrorKind::Panic, text));
+            State::close(&self.shared);
+        }
+    }
+}

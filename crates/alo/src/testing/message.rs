@@ -1,0 +1,57 @@
+use bytes::Bytes;
+
+use crate::{Message, Origin, Partition};
+
+/// A [`Message`] that belongs to no broker, for testing codecs and decorators.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct TestMessage {
+    payload: Option<Bytes>,
+    key: Option<Bytes>,
+    headers: Vec<(String, Bytes)>,
+}
+
+impl TestMessage {
+    /// A message with this payload.
+    pub fn new(payload: impl Into<Bytes>) -> Self {
+        Self {
+            payload: Some(payload.into()),
+            ..Self::default()
+        }
+    }
+
+    /// A message with no payload.
+    pub fn tombstone() -> Self {
+        Self::default()
+    }
+
+    /// Sets the key.
+    pub fn with_key(mut self, key: impl Into<Bytes>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Adds a header.
+    pub fn with_header(mut self, name: impl Into<String>, value: impl Into<Bytes>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+}
+
+impl Message for TestMessage {
+    fn payload(&self) -> Option<&[u8]> {
+        self.payload.as_deref()
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    fn headers(&self) -> Box<dyn Iterator<Item = (&str, &[u8])> + '_> {
+        Box::new((self.headers.iter()).map(|(name, value)| (name.as_str(), &value[..])))
+    }
+
+    fn origin(&self) -> Origin {
+        Origin::new(Partition::of_topic("memory", "test", 0), 0)
+    }
+}

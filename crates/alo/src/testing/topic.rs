@@ -1,0 +1,183 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+
+use parking_lot::Mutex;
+
+use super::source::{Reader, TopicSource};
+use crate::adapter::Assignment;
+use crate::{Error, Outcome};
+
+/// An in-memory topic that remembers what became of each message. Clones share everything.
+///
+/// It behaves as a Kafka topic does with one consumer: messages come in the order in which they
+/// were sent, a release rewinds its partition, and a new [`source`](Self::source) gets all that is
+/// not done.
+pub struct Topic<T>(pub(super) Arc<Mutex<Log<T>>>);
+
+pub(super) struct Log<T> {
+    pub(super) entries: Vec<Entry<T>>,
+    /// The entries of each partition, by offset.
+    pub(super) partitions: BTreeMap<i32, Vec<usize>>,
+    /// Each verdict on an entry, in the order in which they came.
+    pub(super) history: Vec<(usize, Outcome)>,
+    pub(super) closed: bool,
+    pub(super) reader: Option<Reader<T>>,
+    pub(super) waker: Option<Waker>,
+}
+
+pub(super) struct Entry<T> {
+    pub(super) value: T,
+    pub(super) done: bool,
+}
+
+impl<T: Clone + Send + 'static> Topic<T> {
+    /// An empty topic. Its sources wait for messages until it is [closed](Self::close).
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(Log {
+            entries: Vec::new(),
+            partitions: BTreeMap::new(),
+            history: Vec::new(),
+            closed: false,
+            reader: None,
+            waker: None,
+        })))
+    }
+
+    /// A closed topic with these values in partition 0.
+    pub fn of(values: impl IntoIterator<Item = T>) -> Self {
+        let topic = Self::new();
+        values.into_iter().for_each(|value| topic.send(value));
+        topic.close();
+        topic
+    }
+
+    /// Starts reading what is not done. This takes the partitions from any earlier source.
+    pub fn source(&self) -> TopicSource<T> {
+        TopicSource::new(self.clone())
+    }
+
+    /// Appends a value to partition 0.
+    pub fn send(&self, value: T) {
+        self.send_to(0, value);
+    }
+
+    /// Appends a value to a partition, which is created if need be.
+    pub fn send_to(&self, partition: i32, value: T) {
+        self.add_partition(partition);
+        self.change(|log| {
+            let index = log.entries.len();
+            log.entries.push(Entry { value, done: false });
+            log.partitions.entry(partition).or_default().push(index);
+            log.report(partition);
+        });
+    }
+
+    /// Creates an empty partition, unless it exists.
+    pub fn add_partition(&self, partition: i32) {
+        let is_new = self.change(|log| {
+            let is_new = !log.partitions.contains_key(&partition);
+            log.partitions.entry(partition).or_default();
+            is_new
+        });
+        if is_new {
+            self.assign(partition);
+        }
+    }
+
+    /// Lets sources end once they have handed out all that is there.
+    pub fn close(&self) {
+        self.change(|log| log.closed = true);
+    }
+
+    /// Takes a partition from the source. Its waiting messages are released; work that has started
+    /// may finish, and its acks count.
+    pub fn revoke(&self, partition: i32) {
+        self.assignment(partition).inspect(|a| a.revoke());
+        self.change(|_| {});
+    }
+
+    /// Ends the grace period of a revoke, or stages a lost partition: work that has started is
+    /// cancelled, and a later verdict counts as a release.
+    pub fn lose(&self, partition: i32) {
+        self.assignment(partition).inspect(|a| a.cancel());
+        self.change(|_| {});
+    }
+
+    /// Gives a partition to the source again, so that all of it that is not done is delivered
+    /// again. The earlier assignment is [lost](Self::lose).
+    pub fn assign(&self, partition: i32) {
+        self.lose(partition);
+        self.change(|log| log.assign(partition, self));
+    }
+
+    /// The values that were acked, in the order of the acks.
+    pub fn acked(&self) -> Vec<T> {
+        self.with_outcome(|outcome| matches!(outcome, Outcome::Acked))
+    }
+
+    /// The values that were nacked, in the order of the nacks.
+    pub fn nacked(&self) -> Vec<T> {
+        self.with_outcome(|outcome| matches!(outcome, Outcome::Nacked(_)))
+    }
+
+    /// The values that were released, in the order of the releases.
+    pub fn released(&self) -> Vec<T> {
+        self.with_outcome(|outcome| matches!(outcome, Outcome::Released))
+    }
+
+    /// The error of each nack, in the order of [`nacked`](Self::nacked).
+    pub fn errors(&self) -> Vec<Error> {
+        let log = self.0.lock();
+        let errors = log.history.iter().filter_map(|(_, outcome)| match outcome {
+            Outcome::Nacked(error) => Some(error.clone()),
+            _ => None,
+        });
+        errors.collect()
+    }
+
+    /// The values that are not done, which a new source would get.
+    pub fn remaining(&self) -> Vec<T> {
+        let log = self.0.lock();
+        let left = log.entries.iter().filter(|entry| !entry.done);
+        left.map(|entry| entry.value.clone()).collect()
+    }
+
+    fn with_outcome(&self, wanted: fn(&Outcome) -> bool) -> Vec<T> {
+        let log = self.0.lock();
+        let matching = log.history.iter().filter(|(_, outcome)| wanted(outcome));
+        (matching.map(|(index, _)| log.entries[*index].value.clone())).collect()
+    }
+
+    fn assignment(&self, partition: i32) -> Option<Assignment> {
+        self.0.lock().reader.as_ref()?.assignment(partition)
+    }
+
+    pub(super) fn change<R>(&self, change: impl FnOnce(&mut Log<T>) -> R) -> R {
+        let mut log = self.0.lock();
+        let result = change(&mut log);
+        let waker = log.waker.take();
+        drop(log);
+        waker.into_iter().for_each(Waker::wake);
+        result
+    }
+}
+
+impl<T> Clone for Topic<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T: Clone + Send + 'static> Default for Topic<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> fmt::Debug for Topic<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Topic").finish_non_exhaustive()
+    }
+}
