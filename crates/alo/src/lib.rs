@@ -32,6 +32,8 @@ pub mod adapter;
 pub mod decorate;
 pub mod handler;
 pub mod pipeline;
+pub mod properties;
+pub mod settings;
 pub mod sink;
 pub mod stream;
 pub mod testing;

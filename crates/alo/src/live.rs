@@ -83,6 +83,18 @@ impl<T> Live<T> {
         apply(setting, check, &state.value)
     }
 
+    /// Whether [`set`](Self::set) would take this value.
+    pub(crate) fn check(&self, value: &T) -> Result<(), Error> {
+        let state = self.0.state.lock();
+        let mut rules = state.rules.iter();
+        rules.try_for_each(|(setting, check)| apply(setting, *check, value))
+    }
+
+    /// Whether a clone exists.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     pub(crate) fn signal(&self) -> &Signal {
         &self.0.signal
     }
