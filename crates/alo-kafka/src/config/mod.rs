@@ -1,0 +1,140 @@
+//! The user's client settings: where they come from, and what a client is given.
+//!
+//! Settings are collected first and judged when a client is made, so that a later `set` can put
+//! right what a shared file got wrong.
+
+mod client;
+mod env;
+mod jaas;
+mod java;
+mod keys;
+mod stores;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, fmt, fs::File, io::Read, path::Path};
+
+use alo::Error;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const HIDDEN: &str = "***";
+
+/// Client settings under one name each, whichever alias or Java name they were given by.
+#[derive(Clone, Default)]
+pub(crate) struct Config {
+    settings: BTreeMap<String, Setting>,
+}
+
+#[derive(Clone)]
+struct Setting {
+    value: String,
+    /// The line or variable that it came from, unless that was code.
+    origin: Option<String>,
+    /// Why it could not be translated from Java's form.
+    refusal: Option<&'static str>,
+}
+
+impl Config {
+    pub(crate) fn new(brokers: &str) -> Self {
+        let mut config = Self::default();
+        config.set("bootstrap.servers", brokers);
+        config
+    }
+
+    /// Reads `KAFKA_BOOTSTRAP_SERVERS` as `bootstrap.servers`, and so on.
+    pub(crate) fn from_env() -> Result<Self, Error> {
+        env::read(std::env::vars_os())
+    }
+
+    /// Reads a `client.properties` file, written for librdkafka or for Java's client.
+    pub(crate) fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let name = path.as_ref().display();
+        let bytes = read_capped(path.as_ref())
+            .map_err(|cause| Error::config(format!("cannot read {name}: {cause}")))?;
+        let entries = alo::properties::parse(&bytes)
+            .map_err(|cause| Error::config(format!("{name}, {cause}")))?;
+        let mut config = Self::default();
+        for entry in entries {
+            let value = match (entry.key(), entry.value()) {
+                // Java's way to turn the check off. Anywhere else, an empty value means unset.
+                ("ssl.endpoint.identification.algorithm", "") => "none",
+                (_, value) => value,
+            };
+            let origin = format!("{name}, line {}", entry.line());
+            config.insert(entry.key(), value, Some(origin));
+        }
+        Ok(config)
+    }
+
+    /// Replaces a setting. An empty value removes it.
+    pub(crate) fn set(&mut self, key: impl AsRef<str>, value: impl AsRef<str>) {
+        self.insert(key.as_ref(), value.as_ref(), None);
+    }
+
+    /// What the user set, under this name or any alias of it.
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        let setting = self.settings.get(keys::canonical(key))?;
+        Some(&setting.value)
+    }
+
+    /// Takes every secret out of a client's error or log text.
+    pub(crate) fn redact(&self, text: &str) -> String {
+        let mut secrets: Vec<&str> = (self.settings.iter())
+            .filter(|(key, setting)| keys::is_secret(key, &setting.value))
+            // Every unlisted setting counts as secret, but hiding its `0` would garble the text.
+            .filter(|(key, setting)| key.contains("pass") || setting.value.len() > "false".len())
+            .map(|(_, setting)| setting.value.as_str())
+            .collect();
+        // Longest first, or a secret that contains another would be left half visible.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let hide = |text: String, secret| text.replace(secret, HIDDEN);
+        secrets.into_iter().fold(text.to_owned(), hide)
+    }
+
+    fn insert(&mut self, key: &str, value: &str, origin: Option<String>) {
+        let key = keys::canonical(key.trim());
+        // A secret that was mounted from a file often ends with a line break.
+        let value = match keys::is_secret(key, value) {
+            true => value.trim_end_matches(['\r', '\n']),
+            false => value.trim(),
+        };
+        self.settings.remove(key);
+        let (pairs, refusal) = match java::translate(key, value) {
+            Some(Ok(pairs)) => (pairs, None),
+            Some(Err(_)) if value.is_empty() => return,
+            Some(Err(refusal)) => (vec![(key, value.to_owned())], Some(refusal)),
+            None => (vec![(key, value.to_owned())], None),
+        };
+        for (key, value) in pairs {
+            self.settings.remove(key);
+            if !value.is_empty() {
+                let setting = Setting {
+                    value,
+                    origin: origin.clone(),
+                    refusal,
+                };
+                self.settings.insert(key.to_owned(), setting);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let entries = self.settings.iter().map(|(key, setting)| {
+            let shown = !keys::is_secret(key, &setting.value);
+            let value = if shown { &setting.value } else { HIDDEN };
+            (keys::printable(key), value)
+        });
+        f.debug_map().entries(entries).finish()
+    }
+}
+
+fn read_capped(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+    if file.read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(std::io::Error::other("it is larger than 1 MiB"));
+    }
+    Ok(bytes)
+}
