@@ -120,7 +120,7 @@ impl Ack {
             return members.swap_remove(0);
         }
         let lineage = Lineage::of_all(&members);
-        let context = Context::merge(members.iter().filter_map(Ack::context));
+        let context = Context::merge(members.iter().map(Ack::context));
         let started = members.iter().any(|member| member.started);
         // Marked before the members are parked, so that a revoke sees no gap in the work.
         if started {

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use crate::control::{Driver, Source};
-use crate::decorate::Decorators;
+use crate::decorate::{Chain, Choice};
 use crate::{Ack, Alo, Control, End, Message, Watch};
 
 /// The gate at the head of a stream: it applies pause, stop and failure, and the decorators.
@@ -13,7 +13,7 @@ pub struct Intake {
     source: Arc<Source>,
     watch: Watch,
     gate: Gate,
-    decorators: Option<Decorators>,
+    decorators: Option<Box<Chain>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,10 +81,7 @@ impl Intake {
     #[cold]
     fn refresh(&mut self) {
         if self.gate == Gate::Unpolled {
-            let explicit = self.source.state().decorators.clone();
-            let decorators = explicit.unwrap_or_else(Decorators::registered);
-            decorators.observe(&self.control());
-            self.decorators = (!decorators.is_empty()).then_some(decorators);
+            self.decorators = Chain::start(&self.source);
         }
         let state = self.source.state();
         let (end, paused) = (state.end(), state.paused);
@@ -105,6 +102,7 @@ impl Intake {
 
 impl Drop for Intake {
     fn drop(&mut self) {
+        drop(Choice::take(&self.source));
         self.source.update(|state| {
             state.ended.get_or_insert(End::Stopped);
             // Under a terminal, an operator may drop an input that has ended while the rest works on.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::End;
 use crate::ack::Standing;
 use crate::adapter::{Assignment, Drain, Status, WeakAssignment};
-use crate::decorate::Decorators;
+use crate::decorate::Choice;
 use crate::watch::Signal;
 use crate::{Error, ErrorKind};
 
@@ -54,8 +54,7 @@ pub(crate) struct SourceState {
     pub(crate) adapter_closed: bool,
     pub(crate) work_guards: usize,
     pub(crate) assignments: Vec<WeakAssignment>,
-    /// `None` until given explicitly.
-    pub(crate) decorators: Option<Decorators>,
+    pub(crate) decorators: Choice,
 }
 
 impl Source {
@@ -73,7 +72,7 @@ impl Source {
                 adapter_closed: false,
                 work_guards: 0,
                 assignments: Vec::new(),
-                decorators: None,
+                decorators: Choice::Registered,
             }),
             nack_is_fatal: AtomicBool::new(true),
             lifecycle: Signal::default(),

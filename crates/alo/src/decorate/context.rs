@@ -1,105 +1,167 @@
-use std::any::Any;
-use std::cell::RefCell;
+//! What a message carries, and how the contexts of many messages become one.
+
+use std::any::{Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
 
+use foldhash::HashSet;
+use smallvec::SmallVec;
+
+use super::attachment::{AnyAttachment, Entry};
+use super::contain;
 use crate::Outcome;
 
-/// What one decorator attaches to one message.
-pub trait Attachment: Any + Send + Sync {
-    /// Called before each closure and each poll of a handler.
-    fn enter(&self) {}
+/// Everything that decorators have given a message. Cheap to clone.
+#[derive(Clone)]
+pub struct Context(Arc<Contents>);
 
-    /// Called after each closure and each poll of a handler.
-    fn exit(&self) {}
+#[derive(Default)]
+pub(super) struct Contents {
+    entries: SmallVec<[Entry; 3]>,
+    /// Of a batch or window: the members that have values. Kept as a tree, because copying the
+    /// values up would make nested merges quadratic.
+    members: Vec<Context>,
+    /// Whether a closure could tell that it runs in this context. One that only listens for the
+    /// outcome, as that of metrics does, is never entered.
+    visible: bool,
+}
 
-    /// What a batch or window gets in place of its members' attachments of this type.
-    fn merge(&self, members: &[&dyn Attachment]) -> Option<Box<dyn Attachment>> {
-        let _ = members;
-        None
+impl Contents {
+    #[inline]
+    pub(super) fn push(&mut self, entry: Entry) {
+        self.visible |= !matches!(entry, Entry::Listener(_));
+        self.entries.push(entry);
     }
 
-    /// Gives the headers to put on messages that come of this one.
-    fn write_headers(&self, write: &mut dyn FnMut(&str, &[u8])) {
-        let _ = write;
+    pub(super) fn get<T: Any>(&self) -> Option<&T> {
+        self.entries.iter().find_map(Entry::downcast)
     }
 
-    /// Called exactly once with the outcome of the decorated message.
-    fn settled(&self, outcome: &Outcome) {
-        let _ = outcome;
+    pub(super) fn remove<T: Any>(&mut self) {
+        self.entries.retain(|entry| entry.downcast::<T>().is_none());
     }
 }
 
-/// Everything that decorators have attached to a message. Cheap to clone.
-#[derive(Clone)]
-pub struct Context(Arc<Vec<Box<dyn Attachment>>>);
-
-thread_local! {
-    static CURRENT: RefCell<Option<Context>> = const { RefCell::new(None) };
+impl Drop for Contents {
+    fn drop(&mut self) {
+        while let Some(entry) = self.entries.pop() {
+            contain(|| drop(entry));
+        }
+        // A loop, so that no depth of nesting overflows the stack.
+        while let Some(member) = self.members.pop() {
+            if let Some(mut last) = Arc::into_inner(member.0) {
+                self.members.append(&mut last.members);
+            }
+        }
+    }
 }
 
 impl Context {
-    pub(super) fn of(attachments: Vec<Box<dyn Attachment>>) -> Option<Self> {
-        (!attachments.is_empty()).then(|| Self(Arc::new(attachments)))
+    #[inline]
+    pub(super) fn new(contents: Contents) -> Self {
+        Self(Arc::new(contents))
     }
 
-    /// The context of the message whose closure or handler is running on this thread.
-    pub fn current() -> Option<Self> {
-        CURRENT.with_borrow(Clone::clone)
+    /// The value of this type that a decorator [inserted](super::Arrival::insert). A batch or
+    /// window has one only if all its members have an equal one.
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.0.get()
     }
 
-    /// The context of a batch or window with these members.
-    pub fn merge<'a>(members: impl IntoIterator<Item = &'a Context>) -> Option<Self> {
-        let type_of = |attachment: &dyn Attachment| (attachment as &dyn Any).type_id();
-        let mut groups: Vec<Vec<&dyn Attachment>> = Vec::new();
-        for attachment in members.into_iter().flat_map(|member| member.0.iter()) {
-            let wanted = type_of(&**attachment);
-            match groups.iter_mut().find(|group| type_of(group[0]) == wanted) {
-                Some(group) => group.push(&**attachment),
-                None => groups.push(vec![&**attachment]),
+    /// The value of this type of each message behind a batch or window, in order. Messages that
+    /// were split from one count once.
+    pub fn all<T: Any>(&self) -> Vec<&T> {
+        let mut found = Vec::new();
+        let mut seen = HashSet::default();
+        let mut stack = vec![self];
+        while let Some(context) = stack.pop() {
+            if !seen.insert(Arc::as_ptr(&context.0)) {
+                continue;
+            }
+            match &context.0.members[..] {
+                [] => found.extend(context.get::<T>()),
+                members => stack.extend(members.iter().rev()),
             }
         }
-        Self::of(groups.iter().filter_map(|all| all[0].merge(all)).collect())
+        found
     }
 
-    /// Calls `write` with each header that a sink should set on an outgoing message.
+    /// The context of a batch or window. Pass each member's [`Ack::context`](crate::Ack::context),
+    /// including those that are `None`: a member without a value keeps the whole from having it.
+    pub fn merge<'a>(
+        members: impl IntoIterator<Item = impl Into<Option<&'a Context>>>,
+    ) -> Option<Self> {
+        let mut count = 0;
+        let members: Vec<&Context> = (members.into_iter().inspect(|_| count += 1))
+            .filter_map(|member| member.into().filter(|member| member.is_visible()))
+            .collect();
+        let (first, rest) = members.split_first()?;
+        let mut whole = Contents::default();
+
+        if members.len() == count {
+            for value in first.0.entries.iter().filter_map(Entry::value) {
+                let has_it = |other: &&Context| other.0.entries.iter().any(|e| value.equals(e));
+                if contain(|| rest.iter().all(has_it)) == Some(true) {
+                    whole.push(Entry::Value(Arc::clone(value)));
+                }
+            }
+        }
+
+        let attachments = || members.iter().flat_map(|member| member.attachments());
+        let mut merged = SmallVec::<[TypeId; 4]>::new();
+        for attachment in attachments() {
+            let kind = (attachment as &dyn Any).type_id();
+            if !merged.contains(&kind) {
+                merged.push(kind);
+                if let Some(Some(entry)) = contain(|| attachment.merge_kin(&mut attachments())) {
+                    whole.push(entry);
+                }
+            }
+        }
+
+        let with_values = members.into_iter().filter(|member| member.has_values());
+        whole.members = with_values.cloned().collect();
+        whole.visible |= !whole.members.is_empty();
+        whole.visible.then(|| Self::new(whole))
+    }
+
+    /// Calls `write` with each header that a sink should set on an outgoing message, in place of
+    /// any of the same name.
     pub fn write_headers(&self, mut write: impl FnMut(&str, &[u8])) {
-        (self.0.iter()).for_each(|attachment| attachment.write_headers(&mut write));
-    }
-
-    /// Runs `f` with this as the current context.
-    pub fn scope<R>(&self, f: impl FnOnce() -> R) -> R {
-        Self::within(Some(self), f)
+        for attachment in self.attachments() {
+            contain(|| attachment.write_headers(&mut write));
+        }
     }
 
     #[inline]
-    pub(crate) fn within<R>(context: Option<&Self>, f: impl FnOnce() -> R) -> R {
-        let _entered = context.map(Entered::new);
-        f()
-    }
-
     pub(crate) fn settled(&self, outcome: &Outcome) {
-        self.0.iter().rev().for_each(|each| each.settled(outcome));
+        for entry in self.0.entries.iter().rev() {
+            if let Entry::Listener(listener) = entry {
+                contain(|| listener.settled(outcome));
+            }
+        }
     }
-}
 
-struct Entered<'a> {
-    context: &'a Context,
-    outer: Option<Context>,
-}
-
-impl<'a> Entered<'a> {
-    fn new(context: &'a Context) -> Self {
-        context.0.iter().for_each(|attachment| attachment.enter());
-        let outer = CURRENT.replace(Some(context.clone()));
-        Self { context, outer }
+    /// The start of a context that adds to this one.
+    pub(super) fn inherit(&self) -> Contents {
+        Contents {
+            entries: self.0.entries.iter().filter_map(Entry::share).collect(),
+            members: self.0.members.clone(),
+            visible: self.0.visible,
+        }
     }
-}
 
-impl Drop for Entered<'_> {
-    fn drop(&mut self) {
-        CURRENT.set(self.outer.take());
-        self.context.0.iter().rev().for_each(|each| each.exit());
+    #[inline]
+    pub(super) fn is_visible(&self) -> bool {
+        self.0.visible
+    }
+
+    pub(super) fn attachments(&self) -> impl DoubleEndedIterator<Item = &dyn AnyAttachment> {
+        self.0.entries.iter().filter_map(Entry::attachment)
+    }
+
+    fn has_values(&self) -> bool {
+        !self.0.members.is_empty() || self.0.entries.iter().any(|entry| entry.value().is_some())
     }
 }
 

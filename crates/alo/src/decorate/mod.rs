@@ -1,86 +1,83 @@
 //! Context that is attached to a message as it leaves its source and follows it until it is settled.
+//!
+//! A [`Decorator`] is shown each message as an [`Arrival`]. It can give the message a value that
+//! any closure or handler downstream can [`get`], ask to be told its outcome, or attach something
+//! that is entered around closures and written into outgoing headers.
+//!
+//! ```
+//! use alo::decorate::{self, Arrival, Decorator};
+//! use alo::testing::{TestMessage, Topic};
+//! use alo::AloStream;
+//!
+//! #[derive(Clone, Debug, PartialEq)]
+//! struct Tenant(String);
+//!
+//! #[derive(Clone)]
+//! struct Tenants;
+//!
+//! impl Decorator for Tenants {
+//!     fn decorate(&mut self, arrival: &mut Arrival<'_>) {
+//!         if let Some(name) = arrival.header("tenant") {
+//!             arrival.insert(Tenant(name.to_owned()));
+//!         }
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+//! Topic::of([TestMessage::new("order").with_header("tenant", "acme")])
+//!     .source()
+//!     .as_messages()
+//!     .decorate(Tenants)
+//!     .map(|_| assert_eq!(decorate::get(), Some(Tenant("acme".into()))))
+//!     .run()
+//!     .await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Decorators never decide an outcome. A panic in a decorator, an attachment or an
+//! [`on_settle`](Arrival::on_settle) callback is caught and logged, and the message goes on.
 
+mod arrival;
+mod attachment;
+mod chain;
 mod context;
+mod list;
+mod scope;
 
-use std::fmt;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub use self::context::{Attachment, Context};
-use crate::{Ack, Control, Message};
+pub use self::arrival::Arrival;
+pub use self::attachment::Attachment;
+pub(crate) use self::chain::{Chain, Choice};
+pub use self::context::Context;
+pub use self::list::Decorators;
+#[doc(hidden)]
+pub use self::list::{Registration, submit};
+pub use self::scope::{InContext, get};
+use crate::{Control, Error};
 
 /// Sees each message as it leaves its source.
-pub trait Decorator: Send + Sync + 'static {
-    /// What to attach to one message. `message` is `None` for a stream of plain values.
-    fn decorate(&self, message: Option<&dyn Message>, ack: &Ack) -> Option<Box<dyn Attachment>>;
-
-    /// Called once for each source, before its first message.
-    fn observe(&self, control: &Control) {
+///
+/// Each source gets a clone of its own, which is dropped with the source's stream. Its methods run
+/// in the pipeline's task and must not block.
+pub trait Decorator: Send + 'static {
+    /// Called once, when the source is first polled. `control` is that source's alone.
+    fn start(&mut self, control: &Control) {
         let _ = control;
     }
+
+    /// Called for each message, before any operator sees it.
+    fn decorate(&mut self, arrival: &mut Arrival<'_>);
 }
 
-/// Makes a decorator apply to every source that is given none explicitly. Submit it with
-/// `inventory::submit!`.
-#[derive(Debug)]
-pub struct Registration(fn() -> Arc<dyn Decorator>);
-
-impl Registration {
-    /// Registers what `make` returns.
-    pub const fn new(make: fn() -> Arc<dyn Decorator>) -> Self {
-        Self(make)
+/// Runs a decorator's code. Much of it runs while a message is being settled, where an unwind
+/// would leave that message, and the rest of its batch, without an outcome.
+#[inline]
+fn contain<R>(f: impl FnOnce() -> R) -> Option<R> {
+    #[cold]
+    fn report(error: Error) {
+        tracing::error!(%error, "a decorator failed; the message goes on without it");
     }
-}
-
-inventory::collect!(Registration);
-
-/// Decorators, in the order in which they apply.
-#[derive(Clone, Default)]
-pub struct Decorators(Vec<Arc<dyn Decorator>>);
-
-impl Decorators {
-    /// No decorators, not even the registered ones.
-    pub fn none() -> Self {
-        Self::default()
-    }
-
-    /// Adds one after the others.
-    #[must_use]
-    pub fn with(mut self, decorator: impl Decorator) -> Self {
-        self.0.push(Arc::new(decorator));
-        self
-    }
-
-    /// Those that linked crates have registered.
-    pub fn registered() -> Self {
-        let all = inventory::iter::<Registration>();
-        Self(all.map(|registration| (registration.0)()).collect())
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn install(self, control: &Control) {
-        for source in control.sources() {
-            source.state().decorators = Some(self.clone());
-        }
-    }
-
-    pub(crate) fn observe(&self, control: &Control) {
-        self.0.iter().for_each(|each| each.observe(control));
-    }
-
-    pub(crate) fn apply(&self, message: Option<&dyn Message>, ack: Ack) -> Ack {
-        let attachments = self.0.iter().filter_map(|d| d.decorate(message, &ack));
-        match Context::of(attachments.collect()) {
-            Some(context) => ack.attach(context),
-            None => ack,
-        }
-    }
-}
-
-impl fmt::Debug for Decorators {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Decorators").field(&self.0.len()).finish()
-    }
+    let result = catch_unwind(AssertUnwindSafe(f));
+    result.map_err(|panic| report(Error::panicked(panic))).ok()
 }

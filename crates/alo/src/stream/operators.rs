@@ -644,14 +644,17 @@ pub trait AloStream {
         }
     }
 
-    /// Sets the decorators of this stream's sources, in place of those that linked crates have
-    /// registered. It must come before the first message.
-    fn decorate(self, decorators: Decorators) -> Input<Self>
+    /// Gives this stream's sources a decorator, or a list of them, in place of those that linked
+    /// crates have registered. Acks are carried on. See [`decorate`](crate::decorate) for an example.
+    ///
+    /// Wherever the call stands, decorators see each message as it leaves its source. Several calls
+    /// add up, in order. A call after the stream has been polled fails the pipeline.
+    fn decorate(self, decorators: impl Into<Decorators>) -> Input<Self>
     where
         Self: Sized,
     {
         let input = Input::new(self);
-        decorators.install(&input.control());
+        decorators.into().install(&input.control());
         input
     }
 

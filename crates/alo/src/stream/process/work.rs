@@ -100,7 +100,7 @@ impl<T: Send + 'static> Job for Vec<Alo<T>> {
             current(member).map(Alo::into_parts)
         });
         let (values, acks): (Vec<_>, Vec<_>) = started.unzip();
-        let context = Context::merge(acks.iter().filter_map(Ack::context));
+        let context = Context::merge(acks.iter().map(Ack::context));
         (!values.is_empty()).then_some((values, acks, context))
     }
 
