@@ -58,7 +58,7 @@ pub use self::error::{BoxError, Error, ErrorKind, Permanent, permanent};
 pub use self::live::Live;
 pub use self::message::Message;
 pub use self::origin::{Origin, Partition};
-pub use self::pipeline::Pipeline;
+pub use self::pipeline::{Pipeline, supervise};
 pub use self::rate::Rate;
 pub use self::shutdown::shutdown_signal;
 pub use self::stream::{AloStream, Pick, from_stream, try_from_stream};

@@ -25,3 +25,11 @@ impl Timer {
         sleep.as_mut().poll(cx)
     }
 }
+
+/// A rule for [`Live::require`](crate::Live::require).
+pub(crate) fn is_not_zero(limit: &Duration) -> Result<(), String> {
+    match limit.is_zero() {
+        true => Err("must be longer than zero".to_owned()),
+        false => Ok(()),
+    }
+}

@@ -101,6 +101,16 @@ impl Health {
         }
     }
 
+    pub(crate) fn without_sources(state: State, error: Option<Error>) -> Self {
+        Self {
+            state,
+            pending: 0,
+            lag: None,
+            oldest_unsettled: None,
+            error,
+        }
+    }
+
     /// What the pipeline is doing.
     pub fn state(&self) -> State {
         self.state

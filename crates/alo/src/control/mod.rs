@@ -70,6 +70,11 @@ impl Control {
         self.set_paused(false);
     }
 
+    /// Whether a source is paused.
+    pub fn is_paused(&self) -> bool {
+        self.sources.iter().any(|source| source.state().paused)
+    }
+
     fn set_paused(&self, paused: bool) {
         for source in self.sources() {
             source.update(|state| state.paused = paused);

@@ -2,6 +2,7 @@
 
 mod forward;
 mod run;
+mod supervise;
 
 use std::future::Pending;
 use std::pin::Pin;
@@ -12,6 +13,7 @@ use pin_project::pin_project;
 
 pub use self::forward::Forward;
 pub use self::run::Run;
+pub use self::supervise::{Monitor, Supervisor, supervise};
 use crate::control::Driver;
 use crate::timer::Timer;
 use crate::{Control, Error, ErrorKind, Watch};

@@ -5,7 +5,7 @@ use pin_project::pin_project;
 
 use super::{AloStream, Input};
 use crate::adapter::Assignment;
-use crate::{Alo, Control};
+use crate::{Alo, Control, Live};
 
 /// See [`AloStream::merge`].
 #[pin_project]
@@ -97,6 +97,12 @@ impl<A: AloStream, B: AloStream<Value = A::Value>> Pair<A, B> {
             this.control.fail(error);
         }
         next
+    }
+
+    /// [`Input::require_positive`], for both inputs.
+    pub(super) fn require_positive(&self, live: &Live<usize>, setting: &str) {
+        self.first.require_positive(live, setting);
+        self.second.require_positive(live, setting);
     }
 
     /// What to return when neither side had a message.

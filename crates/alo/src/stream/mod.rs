@@ -4,38 +4,48 @@
 //! [`Ack::call`](crate::Ack::call), [park](crate::Ack::park) the messages that it holds, and follow
 //! revocations and live settings with a [`Watch`](crate::Watch).
 
+mod ack_deadline;
 mod batch;
 mod batcher;
+mod block_keys;
 mod compact;
 mod filter;
 mod filter_map;
 mod flat_map;
+mod idle_timeout;
 mod input;
 mod inspect;
 mod lingering;
 mod macros;
 mod map;
 mod merge;
+mod on_nack;
 mod operators;
 mod plain;
+mod prioritize;
 mod process;
 mod reduce;
 mod throttle;
 mod try_map;
 
+pub use self::ack_deadline::AckDeadline;
 pub use self::batch::Batch;
+pub use self::block_keys::BlockKeys;
 pub use self::compact::{Compact, Pick};
 pub use self::filter::Filter;
 pub use self::filter_map::FilterMap;
 pub use self::flat_map::{FlatMap, FlatMapStream};
+pub use self::idle_timeout::IdleTimeout;
 pub use self::input::Input;
 pub use self::inspect::Inspect;
 pub use self::map::Map;
 pub use self::merge::Merge;
+pub use self::on_nack::OnNack;
 pub use self::operators::AloStream;
 pub use self::plain::{
     BoxAloStream, FromStream, IntoStream, Recv, TryFromStream, from_stream, try_from_stream,
 };
+pub use self::prioritize::Prioritize;
 pub use self::process::{BatchOutput, Process, ProcessBatch, ProcessBatchByKey, ProcessByKey};
 pub use self::reduce::ReduceByKey;
 pub use self::throttle::{Throttle, ThrottleByKey};

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::hash::Hash;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -12,7 +13,7 @@ use crate::adapter::Assignment;
 use crate::codec::{self, Format};
 use crate::decorate::Decorators;
 use crate::pipeline::{Forward, Run};
-use crate::{Alo, BoxError, Control, Decoded, Live, Message, Pipeline, Rate};
+use crate::{Alo, BoxError, Control, Decoded, Error, Live, Message, Pipeline, Rate};
 
 /// A stream of messages, with operators whose closures see only the values.
 ///
@@ -656,6 +657,131 @@ pub trait AloStream {
         let input = Input::new(self);
         decorators.into().install(&input.control());
         input
+    }
+
+    /// Takes from `rest` only while this stream has nothing, or by [`weights`](Prioritize::weights).
+    /// It ends when both have ended, and acks carry on. If one fails, so does the other.
+    ///
+    /// For more levels, chain it: `gold.prioritize(silver).prioritize(bronze)`. Put it just before the
+    /// stage whose capacity is scarce, since a message cannot overtake those that have passed.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let (urgent, rest) = (Topic::of(["a", "b"]), Topic::of(["x", "y"]));
+    /// urgent.source().prioritize(rest.source()).forward(out.clone()).await?;
+    /// assert_eq!(out.values(), ["a", "b", "x", "y"]);
+    /// # Ok(()) }
+    /// ```
+    fn prioritize<S>(self, rest: S) -> Prioritize<Self, S>
+    where
+        Self: Sized,
+        S: AloStream<Value = Self::Value>,
+    {
+        Prioritize::new(self, rest)
+    }
+
+    /// Acks the messages whose key is in `keys` without passing them on, and counts them in
+    /// `alo_blocked_total`. They do not come back when the key is unblocked.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// let blocked = alo::Live::new(std::collections::HashSet::from(["bob"]));
+    /// let topic = Topic::of(["ann", "bob"]);
+    /// topic.source().block_keys(&blocked, |user| Some(*user)).forward(out.clone()).await?;
+    /// assert_eq!(out.values(), ["ann"]);
+    /// assert_eq!(topic.acked(), ["ann", "bob"]);
+    /// # Ok(()) }
+    /// ```
+    fn block_keys<K, KF>(self, keys: impl Into<Live<HashSet<K>>>, key: KF) -> BlockKeys<Self, K, KF>
+    where
+        Self: Sized,
+        K: Hash + Eq + Clone,
+        KF: FnMut(&Self::Value) -> Option<K>,
+    {
+        BlockKeys::new(Input::new(self), keys.into(), key)
+    }
+
+    /// Gives each message that a later stage nacks to `handler`, as a clone of its value here and the
+    /// error. `Ok` acks the message; an error or a panic nacks it upstream. A release passes by.
+    ///
+    /// The handler runs whatever the later stages do, and the pipeline waits for it, up to the drain's
+    /// cut-off. The key's next message does not wait for it.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// let topic = Topic::of(["1", "x"]);
+    /// topic
+    ///     .source()
+    ///     .on_nack(|text, error| async move { anyhow::Ok(eprintln!("skipping {text}: {error}")) })
+    ///     .try_map(|text| text.parse::<u8>().map(drop))
+    ///     .run()
+    ///     .await?;
+    /// assert_eq!(topic.acked(), ["1", "x"]);
+    /// # Ok(()) }
+    /// ```
+    fn on_nack<H, Fut, E>(self, handler: H) -> OnNack<Self, Self::Value>
+    where
+        Self: Sized,
+        Self::Value: Clone + Send + 'static,
+        H: Fn(Self::Value, Error) -> Fut + Send + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError> + 'static,
+    {
+        OnNack::new(Input::new(self), handler)
+    }
+
+    /// Nacks a message, with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), if it is not settled
+    /// within `limit` of passing here, and cancels its handler. A later verdict does nothing.
+    ///
+    /// Time in later queues, batches and windows counts. The nack comes at most 1/32 of the limit late,
+    /// whatever the later stages do.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// let stuck = |_| std::future::pending::<anyhow::Result<()>>();
+    /// let source = Topic::of([1]).source().ack_deadline(Duration::from_secs(30));
+    /// let error = source.process(1, stuck).run().await.unwrap_err();
+    /// assert_eq!(error.kind(), alo::ErrorKind::Timeout);
+    /// # Ok(()) }
+    /// ```
+    fn ack_deadline(self, limit: impl Into<Live<Duration>>) -> AckDeadline<Self>
+    where
+        Self: Sized,
+    {
+        AckDeadline::new(Input::new(self), limit.into())
+    }
+
+    /// Fails the pipeline, with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), if no message comes
+    /// for `limit`. Time spent paused, draining or under back-pressure is not silence. Acks carry on.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// let silent = Topic::<()>::new().source().idle_timeout(Duration::from_secs(60));
+    /// assert_eq!(silent.run().await.unwrap_err().kind(), alo::ErrorKind::Timeout);
+    /// # Ok(()) }
+    /// ```
+    fn idle_timeout(self, limit: impl Into<Live<Duration>>) -> IdleTimeout<Self>
+    where
+        Self: Sized,
+    {
+        IdleTimeout::new(Input::new(self), limit.into())
     }
 
     /// Runs the pipeline and acks what reaches its end.

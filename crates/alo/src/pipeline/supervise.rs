@@ -1,0 +1,249 @@
+use std::fmt;
+use std::future::Pending;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pin_project::pin_project;
+use tokio::time::{Instant, Sleep};
+
+use super::Pipeline;
+use crate::handler::Backoff;
+use crate::{BoxError, Control, Error, ErrorKind, Health, State};
+
+/// Builds and runs a pipeline, and does so again, after a back-off, whenever either fails.
+///
+/// It resolves with `Ok` when a pipeline does. It resolves with the last error when the back-off
+/// has no retries left, or when it is stopped and no healthy pipeline is running. Each failure is
+/// logged.
+///
+/// ```
+/// use alo::{AloStream, testing::{Collector, Topic}};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), alo::Error> {
+/// let (topic, out) = (Topic::of([1, 2]), Collector::new());
+/// let supervisor = alo::supervise(|| async { Ok(topic.source().forward(out.clone())) });
+/// let monitor = supervisor.monitor();
+/// supervisor.until(alo::shutdown_signal()).await?;
+/// assert_eq!(monitor.health().state(), alo::State::Stopped);
+/// # Ok(()) }
+/// ```
+pub fn supervise<B, Fut, W, U>(build: B) -> Supervisor<B, Fut, Pipeline<W, U>>
+where
+    B: FnMut() -> Fut,
+    Fut: Future<Output = Result<Pipeline<W, U>, BoxError>>,
+{
+    Supervisor {
+        signal: None,
+        runs: Runs {
+            build,
+            phase: Phase::Due,
+            backoff: Backoff::new(),
+            delays: None,
+            healthy_after: Duration::from_secs(60),
+            stopping: false,
+            monitor: Monitor(Arc::default()),
+        },
+    }
+}
+
+/// See [`supervise`].
+#[pin_project]
+#[must_use = "a supervisor does nothing unless it is awaited"]
+pub struct Supervisor<B, Fut, P, S = Pending<()>> {
+    runs: Runs<B, Fut, P>,
+    #[pin]
+    signal: Option<S>,
+}
+
+struct Runs<B, Fut, P> {
+    build: B,
+    phase: Phase<Fut, P>,
+    backoff: Backoff,
+    /// What is left of the back-off, since the first failure after a healthy run.
+    delays: Option<Box<dyn Iterator<Item = Duration> + Send>>,
+    healthy_after: Duration,
+    stopping: bool,
+    monitor: Monitor,
+}
+
+enum Phase<Fut, P> {
+    Due,
+    Building(Pin<Box<Fut>>),
+    Running(Pin<Box<P>>, Instant),
+    Waiting(Pin<Box<Sleep>>),
+}
+
+impl<B, Fut, P> Supervisor<B, Fut, P> {
+    /// When `signal` resolves, the running pipeline is stopped and drained, and no other is built.
+    pub fn until<S: Future>(self, signal: S) -> Supervisor<B, Fut, P, S> {
+        Supervisor {
+            runs: self.runs,
+            signal: Some(signal),
+        }
+    }
+}
+
+impl<B, Fut, P, S> Supervisor<B, Fut, P, S> {
+    /// The waits between attempts, and how many there may be: [`Backoff::new`] by default.
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.runs.backoff = backoff;
+        self
+    }
+
+    /// A pipeline that ran for this long before it failed starts the back-off afresh: a minute by
+    /// default.
+    pub fn healthy_after(mut self, run: Duration) -> Self {
+        self.runs.healthy_after = run;
+        self
+    }
+
+    /// A handle to whichever pipeline is running.
+    pub fn monitor(&self) -> Monitor {
+        self.runs.monitor.clone()
+    }
+}
+
+impl<B, Fut, W, U, S> Future for Supervisor<B, Fut, Pipeline<W, U>, S>
+where
+    B: FnMut() -> Fut,
+    Fut: Future<Output = Result<Pipeline<W, U>, BoxError>>,
+    W: Future<Output = ()>,
+    U: Future,
+    S: Future,
+{
+    type Output = Result<(), Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let runs = this.runs;
+        if (this.signal.as_mut().as_pin_mut()).is_some_and(|signal| signal.poll(cx).is_ready()) {
+            this.signal.set(None);
+            runs.stopping = true;
+            match &runs.phase {
+                Phase::Running(pipeline, _) => pipeline.control().stop(),
+                _ => {
+                    let error = runs.monitor.0.lock().error.clone();
+                    return Poll::Ready(runs.end(error.map_or(Ok(()), Err)));
+                }
+            }
+        }
+        loop {
+            let error = match ready!(runs.poll_attempt(cx)) {
+                Err(error) if !runs.stopping => error,
+                result => return Poll::Ready(runs.end(result)),
+            };
+            let fresh = || Box::new(runs.backoff.delays()) as _;
+            let Some(delay) = runs.delays.get_or_insert_with(fresh).next() else {
+                return Poll::Ready(runs.end(Err(error)));
+            };
+            tracing::error!(%error, ?delay, "the pipeline failed and will be built again");
+            runs.phase = Phase::Waiting(Box::pin(tokio::time::sleep(delay)));
+            runs.monitor.show(State::Failed, Some(error));
+        }
+    }
+}
+
+impl<B, Fut, W, U> Runs<B, Fut, Pipeline<W, U>>
+where
+    B: FnMut() -> Fut,
+    Fut: Future<Output = Result<Pipeline<W, U>, BoxError>>,
+    W: Future<Output = ()>,
+    U: Future,
+{
+    /// Waits out the back-off, builds a pipeline and runs it.
+    fn poll_attempt(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        loop {
+            self.phase = match &mut self.phase {
+                Phase::Waiting(sleep) => {
+                    ready!(sleep.as_mut().poll(cx));
+                    Phase::Due
+                }
+                Phase::Due => {
+                    self.monitor.0.lock().state = State::Connecting;
+                    Phase::Building(Box::pin((self.build)()))
+                }
+                Phase::Building(building) => {
+                    let built = ready!(building.as_mut().poll(cx));
+                    let pipeline = built.map_err(|e| Error::wrap(ErrorKind::Connect, e))?;
+                    self.monitor.0.lock().control = Some(pipeline.control());
+                    Phase::Running(Box::pin(pipeline), Instant::now())
+                }
+                Phase::Running(pipeline, since) => {
+                    let result = ready!(pipeline.as_mut().poll(cx));
+                    if since.elapsed() >= self.healthy_after {
+                        self.delays = None;
+                    }
+                    return Poll::Ready(result);
+                }
+            };
+        }
+    }
+
+    fn end(&mut self, result: Result<(), Error>) -> Result<(), Error> {
+        self.phase = Phase::Due;
+        match &result {
+            Ok(()) => self.monitor.show(State::Stopped, None),
+            Err(error) => self.monitor.show(State::Failed, Some(error.clone())),
+        }
+        result
+    }
+}
+
+impl<B, Fut, P, S> fmt::Debug for Supervisor<B, Fut, P, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Supervisor")
+            .field(&self.runs.monitor)
+            .finish()
+    }
+}
+
+/// Follows a [`Supervisor`] from one pipeline to the next. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Monitor(Arc<Mutex<Shown>>);
+
+#[derive(Debug)]
+struct Shown {
+    control: Option<Control>,
+    /// What to show while there is no pipeline.
+    state: State,
+    error: Option<Error>,
+}
+
+impl Default for Shown {
+    fn default() -> Self {
+        Self {
+            control: None,
+            state: State::Connecting,
+            error: None,
+        }
+    }
+}
+
+impl Monitor {
+    /// The health of the running pipeline. Between two it is failed during the back-off and
+    /// connecting during the build, with the last error in both.
+    pub fn health(&self) -> Health {
+        let shown = self.0.lock();
+        match &shown.control {
+            Some(control) => control.health(),
+            None => Health::without_sources(shown.state, shown.error.clone()),
+        }
+    }
+
+    /// The control of the running pipeline. A pause does not carry over to the next one.
+    pub fn control(&self) -> Option<Control> {
+        self.0.lock().control.clone()
+    }
+
+    fn show(&self, state: State, error: Option<Error>) {
+        *self.0.lock() = Shown {
+            control: None,
+            state,
+            error,
+        };
+    }
+}

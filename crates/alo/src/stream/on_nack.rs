@@ -1,0 +1,243 @@
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use pin_project::pin_project;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::macros::{debug_input, delegate_to_input};
+use super::{AloStream, Input};
+use crate::{Ack, Alo, BoxError, Control, Error, ErrorKind, Live, Outcome, Watch, WorkGuard};
+
+const DEFAULT_LIMIT: usize = 256;
+
+/// See [`AloStream::on_nack`].
+#[pin_project]
+#[must_use = "streams do nothing unless they are run"]
+pub struct OnNack<S, T> {
+    #[pin]
+    input: Input<S>,
+    desk: Arc<Desk<T>>,
+    /// Spawns the task at the first poll, when there is a runtime for certain.
+    start: Option<Box<dyn FnOnce(Live<usize>) + Send>>,
+    limit: Live<usize>,
+    bound: usize,
+    changes: Watch,
+}
+
+debug_input!(OnNack<S, T>);
+
+/// Where nacks are handed in, from any thread. The task ends once the operator and every message
+/// that passed it have let go of this.
+struct Desk<T> {
+    /// Bounded by what later stages hold, since the operator stops reading at its limit.
+    queue: UnboundedSender<(T, Error, Case)>,
+    load: Arc<Mutex<Load>>,
+    control: Control,
+}
+
+#[derive(Default)]
+struct Load {
+    cases: usize,
+    /// The operator, while it is at its limit.
+    waiting: Option<Waker>,
+}
+
+/// A nacked message. Its fields drop in this order, so the ack is settled before anyone who waits
+/// for the case goes on.
+struct Case {
+    ack: Ack,
+    _counted: Counted,
+    _guard: WorkGuard,
+}
+
+struct Counted(Arc<Mutex<Load>>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        let mut load = self.0.lock();
+        load.cases -= 1;
+        let waiting = load.waiting.take();
+        drop(load);
+        waiting.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl<S: AloStream, T: Send + 'static> OnNack<S, T> {
+    pub(super) fn new<H, Fut, E>(input: Input<S>, handler: H) -> Self
+    where
+        H: Fn(T, Error) -> Fut + Send + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError> + 'static,
+    {
+        let (queue, cases) = unbounded_channel();
+        let control = input.control();
+        Self {
+            desk: Arc::new(Desk {
+                queue,
+                load: Arc::default(),
+                control: input.control(),
+            }),
+            input,
+            start: Some(Box::new(move |limit| {
+                tokio::spawn(serve(cases, handler, limit, control));
+            })),
+            limit: Live::new(DEFAULT_LIMIT),
+            bound: DEFAULT_LIMIT,
+            changes: Watch::new(),
+        }
+    }
+
+    /// How many nacks are handled at once: 256 by default. While that many are, nothing more is
+    /// read.
+    pub fn limit(mut self, calls: impl Into<Live<usize>>) -> Self {
+        self.limit = calls.into();
+        (self.input).require_positive(&self.limit, "the `limit` of `on_nack`");
+        self.changes = self.changes.value(&self.limit);
+        self
+    }
+}
+
+impl<S: AloStream<Value = T>, T: Clone + Send + 'static> AloStream for OnNack<S, T> {
+    type Value = T;
+
+    fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<T>>> {
+        let mut this = self.project();
+        if let Some(start) = this.start.take() {
+            start(this.limit.clone());
+        }
+        if this.changes.has_changed(cx) {
+            // A limit of zero has failed the pipeline, whose end must still be read.
+            *this.bound = this.limit.get().max(1);
+        }
+        {
+            let mut load = this.desk.load.lock();
+            if load.cases >= *this.bound {
+                load.waiting = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+        }
+        while let Some(message) = ready!(this.input.as_mut().poll_recv(cx)) {
+            let (value, ack) = message.into_parts();
+            match ack.call(|| value.clone()) {
+                Ok(copy) => {
+                    let desk = Arc::clone(this.desk);
+                    let ack = ack.intercept(move |ack, outcome| match outcome {
+                        Outcome::Nacked(error) => desk.hand_in(copy, error, ack),
+                        outcome => ack.settle(outcome),
+                    });
+                    return Poll::Ready(Some(Alo::from_parts(value, ack)));
+                }
+                Err(panic) => ack.nack(panic),
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    delegate_to_input!();
+}
+
+impl<T> Desk<T> {
+    fn hand_in(&self, value: T, mut error: Error, ack: Ack) {
+        if let Some(origin) = ack.origin() {
+            error = error.at(origin);
+        }
+        self.load.lock().cases += 1;
+        let case = Case {
+            ack,
+            _counted: Counted(Arc::clone(&self.load)),
+            _guard: self.control.work_guard(),
+        };
+        // The runtime has shut down.
+        if let Err(refused) = self.queue.send((value, error, case)) {
+            let (.., case) = refused.0;
+            case.ack.release();
+        }
+    }
+}
+
+async fn serve<T, H, Fut, E>(
+    mut cases: UnboundedReceiver<(T, Error, Case)>,
+    handler: H,
+    limit: Live<usize>,
+    control: Control,
+) where
+    H: Fn(T, Error) -> Fut,
+    Fut: Future<Output = Result<(), E>>,
+    E: Into<BoxError>,
+{
+    let mut changes = Watch::new().revocations(&control).value(&limit);
+    let mut calls = FuturesUnordered::<Call<Fut>>::new();
+    let (mut bound, mut cut_off) = (1, false);
+    poll_fn(move |cx| {
+        loop {
+            if changes.has_changed(cx) {
+                // A message made with callbacks is never cancelled by itself.
+                (bound, cut_off) = (limit.get().max(1), control.is_cancelled());
+                let all = std::mem::take(&mut calls).into_iter();
+                calls.extend(all.filter(|call| !cut_off && !call.is_cancelled()));
+            }
+            while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}
+            if calls.len() >= bound {
+                return Poll::Pending;
+            }
+            let Some((value, error, mut case)) = ready!(cases.poll_recv(cx)) else {
+                return match calls.is_empty() {
+                    true => Poll::Ready(()),
+                    false => Poll::Pending,
+                };
+            };
+            if cut_off || !case.ack.start() {
+                case.ack.release();
+                continue;
+            }
+            match case.ack.call(|| Box::pin(handler(value, error))) {
+                Ok(future) => calls.push(Call(Some((future, case)))),
+                Err(panic) => case.ack.nack(panic),
+            }
+        }
+    })
+    .await;
+}
+
+/// One call of the user's function. Dropping it unfinished releases its message.
+struct Call<Fut>(Option<(Pin<Box<Fut>>, Case)>);
+
+impl<Fut> Call<Fut> {
+    fn is_cancelled(&self) -> bool {
+        (self.0.as_ref()).is_some_and(|(_, case)| case.ack.is_cancelled())
+    }
+
+    fn end(&mut self, settle: impl FnOnce(Ack)) {
+        if let Some((future, case)) = self.0.take() {
+            let _ = case.ack.call(|| drop(future));
+            settle(case.ack);
+        }
+    }
+}
+
+impl<Fut: Future<Output = Result<(), E>>, E: Into<BoxError>> Future for Call<Fut> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some((future, case)) = &mut self.0 {
+            let wrap = |error| Error::wrap(ErrorKind::Handler, error);
+            let polled = case.ack.call(|| future.as_mut().poll(cx).map_err(wrap));
+            match ready!(polled.unwrap_or_else(|panic| Poll::Ready(Err(panic)))) {
+                Ok(()) => self.end(Ack::ack),
+                Err(error) => self.end(|ack| ack.nack(error)),
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+impl<Fut> Drop for Call<Fut> {
+    fn drop(&mut self) {
+        self.end(Ack::release);
+    }
+}
