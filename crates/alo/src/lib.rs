@@ -37,6 +37,7 @@ pub mod settings;
 pub mod sink;
 pub mod stream;
 pub mod testing;
+pub mod window;
 
 mod alo;
 mod codec;

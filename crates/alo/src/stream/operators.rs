@@ -573,6 +573,36 @@ pub trait AloStream {
         ReduceByKey::new(Input::new(self), linger.into(), key, reduce)
     }
 
+    /// Gathers messages into time windows, and gives a result every `interval`. A message is acked
+    /// once every window that holds it is acked, and the windows before them are settled.
+    ///
+    /// The result at T holds the events stamped in [T − wait − length, T − wait). A stop releases the
+    /// events of open windows, and the end of a bounded input flushes them as partial. The
+    /// [`Builder`](crate::window::Builder) has the settings.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// Topic::of([(1, 5), (8, 6), (12, 7)])
+    ///     .source()
+    ///     .window(Duration::from_secs(10))
+    ///     .try_time(|(second, _)| alo::window::Epoch::Seconds.time(*second))
+    ///     .fold(|| 0, |sum, (_, amount)| *sum += amount, |sum, other| *sum += other)
+    ///     .map(|window| (*window.value(), window.is_partial()))
+    ///     .forward(out.clone())
+    ///     .await?;
+    /// assert_eq!(out.values(), [(11, false), (7, true)]);
+    /// # Ok(()) }
+    /// ```
+    fn window(self, interval: Duration) -> crate::window::Builder<Self, Self::Value>
+    where
+        Self: Sized,
+    {
+        crate::window::Builder::new(self, interval)
+    }
+
     /// Delays messages so that they pass at no more than `rate`, and drops none. The ack carries on.
     ///
     /// A live change also reaches the message that is waiting. After a stop, messages whose turn would

@@ -1,0 +1,56 @@
+//! Where the windows lie. Window `k` closes when T reaches `k × interval + shift`.
+
+use super::Millis;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Grid {
+    pub(super) interval: Millis,
+    pub(super) length: Millis,
+    pub(super) wait: Millis,
+    pub(super) shift: Millis,
+}
+
+/// The windows from `first` to `last`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Span {
+    pub(super) first: i64,
+    pub(super) last: i64,
+}
+
+impl Span {
+    pub(super) fn is_empty(self) -> bool {
+        self.first > self.last
+    }
+}
+
+impl Grid {
+    pub(super) fn close(&self, window: i64) -> Millis {
+        window * self.interval + self.shift
+    }
+
+    pub(super) fn end(&self, window: i64) -> Millis {
+        self.close(window) - self.wait
+    }
+
+    pub(super) fn start(&self, window: i64) -> Millis {
+        self.end(window) - self.length
+    }
+
+    /// The last window that has closed at `t`.
+    pub(super) fn closed_at(&self, t: Millis) -> i64 {
+        (t - self.shift).div_euclid(self.interval)
+    }
+
+    /// The windows that contain `time`. There may be none if they are shorter than the interval.
+    pub(super) fn span(&self, time: Millis) -> Span {
+        Span {
+            first: self.closed_at(time + self.wait) + 1,
+            last: self.closed_at(time + self.wait + self.length),
+        }
+    }
+
+    /// How far a single event may move its partition's progress.
+    pub(super) fn step(&self) -> Millis {
+        self.interval + self.wait
+    }
+}

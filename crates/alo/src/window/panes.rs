@@ -1,0 +1,245 @@
+//! What the open windows hold.
+//!
+//! A pane is the events of one partition that are in the same windows. So an event is folded and
+//! its ack is stored once, however many windows overlap, and a revoked partition can be taken out.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::LaneId;
+use super::grid::Span;
+use super::ledger::Ledger;
+use crate::ack::Split;
+use crate::{Ack, Alo, Error};
+
+/// Acks are merged in runs of this many, so that no event pays for moving all before it.
+const RUN: usize = 1024;
+
+type Add<T, V> = Box<dyn FnMut(&mut V, T) + Send>;
+type Combine<V> = Box<dyn FnMut(&mut V, &V) + Send>;
+
+/// The user's closures that make a value of events.
+pub(super) struct Fold<T, V> {
+    pub(super) empty: Box<dyn FnMut() -> V + Send>,
+    pub(super) add: Add<T, V>,
+    pub(super) combine: Combine<V>,
+}
+
+/// One key's part of a window that has closed.
+pub(super) struct Closed<K, V> {
+    pub(super) key: Option<K>,
+    pub(super) value: V,
+    pub(super) count: usize,
+}
+
+pub(super) struct Panes<K, V> {
+    panes: BTreeMap<PaneId, HashMap<Option<K>, Cell<V>>>,
+    held: HashMap<LaneId, usize>,
+    total: usize,
+    cells_made: u64,
+}
+
+/// The order of the fields is the order of closing, and within a window that of time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct PaneId {
+    /// The first of its windows that is still open.
+    next: i64,
+    last: i64,
+    first: i64,
+    lane: LaneId,
+}
+
+struct Cell<V> {
+    value: V,
+    count: usize,
+    serial: u64,
+    runs: Vec<Ack>,
+    loose: Vec<Ack>,
+    /// Takes the place of the acks once the first window has closed. No event is added after that.
+    shared: Option<Split>,
+}
+
+impl<V> Cell<V> {
+    fn hold(&mut self, ack: Ack) {
+        // Doubling would waste up to as much again as the acks take.
+        let len = self.loose.len();
+        if len == self.loose.capacity() {
+            self.loose.reserve_exact((len / 4 + 1).min(RUN - len));
+        }
+        self.loose.push(ack);
+        if self.loose.len() == RUN {
+            self.runs.push(Ack::merge(std::mem::take(&mut self.loose)));
+        }
+        self.count += 1;
+    }
+
+    fn share(&mut self) -> &mut Split {
+        self.shared.get_or_insert_with(|| {
+            let (runs, loose) = (
+                std::mem::take(&mut self.runs),
+                std::mem::take(&mut self.loose),
+            );
+            Ack::merge(runs.into_iter().chain(loose)).split()
+        })
+    }
+
+    fn release(self) {
+        (self.runs.into_iter().chain(self.loose)).for_each(Ack::release);
+        self.shared.into_iter().for_each(Split::release);
+    }
+}
+
+/// A result while its cells are gathered.
+struct Gathered<V> {
+    value: Result<V, Error>,
+    count: usize,
+    serial: u64,
+    acks: Vec<Ack>,
+}
+
+impl<K: Hash + Eq + Clone, V> Panes<K, V> {
+    pub(super) fn add<T>(
+        &mut self,
+        (lane, span): (LaneId, Span),
+        key: Option<K>,
+        event: Alo<T>,
+        fold: &mut Fold<T, V>,
+    ) {
+        let id = PaneId {
+            next: span.first,
+            last: span.last,
+            first: span.first,
+            lane,
+        };
+        let (event, mut ack) = event.into_parts();
+        ack.park();
+        if let Some(cell) = self.panes.get_mut(&id).and_then(|pane| pane.get_mut(&key)) {
+            match ack.call(|| (fold.add)(&mut cell.value, event)) {
+                Ok(()) => cell.hold(ack),
+                Err(panic) => return ack.nack(panic),
+            }
+        } else {
+            let value = ack.call(|| {
+                let mut value = (fold.empty)();
+                (fold.add)(&mut value, event);
+                value
+            });
+            let value = match value {
+                Ok(value) => value,
+                Err(panic) => return ack.nack(panic),
+            };
+            self.cells_made += 1;
+            let cell = Cell {
+                value,
+                count: 1,
+                serial: self.cells_made,
+                runs: Vec::new(),
+                loose: vec![ack],
+                shared: None,
+            };
+            self.panes.entry(id).or_default().insert(key, cell);
+        }
+        *self.held.entry(lane).or_default() += 1;
+        self.total += 1;
+    }
+
+    /// Closes `window`, which must be the [`next`](Self::next). The results are in the order in
+    /// which their keys first came.
+    pub(super) fn close<T>(
+        &mut self,
+        window: i64,
+        fold: &mut Fold<T, V>,
+        ledger: &Ledger,
+    ) -> Vec<Alo<Closed<K, V>>> {
+        let mut results = HashMap::<Option<K>, Gathered<V>>::default();
+        let mut finished = Vec::new();
+        while let Some(entry) = self.panes.first_entry().filter(|e| e.key().next == window) {
+            let (id, mut pane) = entry.remove_entry();
+            for (key, cell) in &mut pane {
+                let ack = cell.share().child();
+                let result = results.entry(key.clone()).or_insert_with(|| Gathered {
+                    value: ack.call(&mut fold.empty),
+                    count: 0,
+                    serial: cell.serial,
+                    acks: Vec::new(),
+                });
+                if let Ok(value) = &mut result.value
+                    && let Err(panic) = ack.call(|| (fold.combine)(value, &cell.value))
+                {
+                    result.value = Err(panic);
+                }
+                result.count += cell.count;
+                result.serial = result.serial.min(cell.serial);
+                result.acks.push(ack);
+            }
+            if id.last > window {
+                let next = window + 1;
+                self.panes.insert(PaneId { next, ..id }, pane);
+            } else {
+                let count: usize = pane.values().map(|cell| cell.count).sum();
+                self.held.entry(id.lane).and_modify(|held| *held -= count);
+                self.total -= count;
+                finished.extend(pane.into_values().filter_map(|cell| cell.shared));
+            }
+        }
+
+        let mut results: Vec<_> = results.into_iter().collect();
+        results.sort_unstable_by_key(|(_, result)| result.serial);
+        let mut entry = ledger.enter(finished).split();
+        let results = results.into_iter().filter_map(|(key, result)| {
+            // The ledger comes last, so that it hears of a nack after the source has failed.
+            let ack = Ack::merge(result.acks.into_iter().chain([entry.child()]));
+            let count = result.count;
+            match result.value {
+                Ok(value) => Some(Alo::from_parts(Closed { key, value, count }, ack)),
+                Err(panic) => {
+                    ack.nack(panic);
+                    None
+                }
+            }
+        });
+        let results = results.collect();
+        entry.finish();
+        results
+    }
+}
+
+impl<K, V> Panes<K, V> {
+    pub(super) fn new() -> Self {
+        Self {
+            panes: BTreeMap::new(),
+            held: HashMap::default(),
+            total: 0,
+            cells_made: 0,
+        }
+    }
+
+    /// The earliest window that holds an event.
+    pub(super) fn next(&self) -> Option<i64> {
+        self.panes.first_key_value().map(|(id, _)| id.next)
+    }
+
+    pub(super) fn total(&self) -> usize {
+        self.total
+    }
+
+    pub(super) fn held(&self, lane: LaneId) -> usize {
+        self.held.get(&lane).copied().unwrap_or(0)
+    }
+
+    /// Releases a lane's events, and returns the open windows that they were in.
+    pub(super) fn release(&mut self, lane: LaneId) -> Vec<Span> {
+        self.total -= self.held.remove(&lane).unwrap_or(0);
+        let panes = self.panes.extract_if(.., |id, _| id.lane == lane);
+        let spans = panes.map(|(id, pane)| {
+            pane.into_values().for_each(Cell::release);
+            Span {
+                first: id.next,
+                last: id.last,
+            }
+        });
+        spans.collect()
+    }
+}

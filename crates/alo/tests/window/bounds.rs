@@ -1,0 +1,137 @@
+use std::time::Duration;
+
+use alo::adapter::Supply;
+use alo::testing::Topic;
+use alo::window::Late;
+use alo::{AloStream, ErrorKind, Live};
+
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_far_ahead_is_held_back_so_that_a_small_bound_is_enough() {
+    let topic = Topic::new();
+    for partition in 0..3 {
+        (0..3_000).for_each(|event| topic.send_to(partition, event));
+    }
+    topic.close();
+    let results = watch(&mut tens(topic.source()).max_held(200).collect(), 100).await;
+
+    assert_eq!(results.len(), 300);
+    assert!(results.iter().all(|(_, events, _)| events.len() == 30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_events_held_is_an_error_that_loses_none() {
+    let topic = Topic::of([1; 10]);
+    let windows = tens(topic.source()).max_held(5).collect();
+    let error = windows.map(drop).run().await.unwrap_err();
+
+    assert_eq!(error.kind(), ErrorKind::Capacity);
+    assert!(
+        error
+            .to_string()
+            .contains("`max_held` of `window`, 5 events"),
+        "{error}"
+    );
+    assert_eq!(topic.remaining().len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prefetch_that_the_open_windows_fill_is_an_error() {
+    for wall_clock in [false, true] {
+        let (broker, source) = Broker::new();
+        let queue = broker.assign("readings");
+        broker.deliver(&queue, [1, 2, 3]);
+        queue.set_supply(Supply::PrefetchFull(3));
+        let windows = tens(source).clock(clock_from(3));
+        let windows = if wall_clock {
+            windows.wall_clock(Late::ack())
+        } else {
+            windows
+        };
+
+        let pipeline = tokio::time::timeout(secs(5), windows.collect().map(drop).run());
+        let error = pipeline.await.unwrap().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Capacity);
+        assert!(
+            error.to_string().contains("prefetch of queue readings"),
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prefetch_that_waits_for_a_slow_handler_is_neither_an_error_nor_quiet() {
+    let (broker, source) = Broker::new();
+    let queue = broker.assign("readings");
+    broker.deliver(&queue, [1, 2, 11]);
+    queue.set_supply(Supply::PrefetchFull(3));
+    let mut windows = tens(source).collect();
+
+    let [only] = take(&mut windows, 120_000).await.try_into().unwrap();
+    assert!(windows.control().failure().is_none());
+    only.ack();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_excess_of_an_interval_moves_to_the_next_with_room() {
+    let topic = Topic::of([1, 2, 3, 4, 5, 11, 12, 21, 31, 41, 51]);
+    let mut windows = tens(topic.source()).max_per_interval(2).collect();
+    let expected = [
+        partial(0, &[1, 2]),
+        partial(10, &[3, 4]),
+        partial(20, &[5, 11]),
+        partial(30, &[12, 21]),
+    ];
+    let results = watch(&mut windows, 100).await;
+    assert_eq!(results[..4], expected);
+    assert_eq!(
+        results.iter().map(|result| result.1.len()).sum::<usize>(),
+        11
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_arrival_time_the_excess_waits_upstream_and_the_maximum_is_live() {
+    let (topic, max) = (Topic::new(), Live::new(2));
+    send(&topic, 0, &[1, 2, 3, 4, 5, 6]);
+    let windows = topic.source().window(secs(10)).clock(clock_from(0));
+    let mut windows = windows.max_per_interval(max.clone()).collect();
+
+    assert_eq!(watch(&mut windows, 15_000).await, [whole(0, &[1, 2])]);
+    assert_eq!(windows.control().health().pending(), 2);
+    max.set(3).unwrap();
+    let expected = [whole(10, &[3, 4, 5]), whole(20, &[6])];
+    assert_eq!(watch(&mut windows, 15_000).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_impossible_setting_fails_the_pipeline_and_is_named() {
+    let topic = Topic::of([1]);
+    let of = |interval| topic.source().window(interval);
+    let cases = [
+        (
+            of(Duration::ZERO),
+            "the interval of `window` must be at least 1 ms",
+        ),
+        (of(Duration::MAX), "at most 100 years"),
+        (
+            of(Duration::from_micros(1500)),
+            "whole number of milliseconds",
+        ),
+        (of(secs(1)).length(Duration::ZERO), "`length`"),
+        (
+            of(secs(1)).length(secs(1_000_000)),
+            "at most 100000 intervals",
+        ),
+        (of(secs(1)).wait(Duration::MAX), "`wait`"),
+        (of(secs(1)).max_held(0), "`max_held`"),
+        (of(secs(1)).max_per_interval(0), "`max_per_interval`"),
+    ];
+    for (windows, text) in cases {
+        let error = windows.collect().map(drop).run().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config);
+        assert!(error.to_string().contains(text), "{error}");
+    }
+    assert_eq!(topic.remaining(), [1]);
+}

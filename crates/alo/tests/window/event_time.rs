@@ -1,0 +1,236 @@
+use std::sync::Arc;
+
+use alo::adapter::{Status, Supply};
+use alo::testing::{Collector, Topic};
+use alo::window::Late;
+use alo::{Alo, AloStream, ErrorKind, Pick};
+
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn an_event_of_12_is_in_when_it_comes_at_19_and_late_at_21() {
+    let topic = Topic::of([5, 14, 15, 19, 12, 21, 12, 24, 25, 30]);
+    let late = Collector::new();
+    let windows = tens(topic.source()).wait(secs(5));
+    let mut windows = windows.late(Late::send_to(late.clone())).collect();
+
+    let expected = [
+        whole(5, &[5, 12, 14]),
+        whole(15, &[15, 19, 21, 24]),
+        partial(25, &[25, 30]),
+    ];
+    assert_eq!(watch(&mut windows, 100).await, expected);
+    assert_eq!(late.values(), [12]);
+    assert_eq!(topic.acked().len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn overlapping_windows_share_each_event() {
+    let windows = Topic::of([7]).source().window(secs(5)).length(secs(10));
+    let results = take(&mut windows.time(|t| at(*t)).collect(), 100).await;
+
+    let [first, second] = [0, 1].map(|index| results[index].value());
+    assert_eq!((first.start(), first.end()), (at(0), at(10)));
+    assert_eq!((second.start(), second.end()), (at(5), at(15)));
+    assert!(Arc::ptr_eq(&first.value()[0], &second.value()[0]));
+    assert_eq!(results.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shift_starts_windows_on_the_minute_whatever_the_wait() {
+    let windows = Topic::of([61, 119, 126, 118, 127, 117])
+        .source()
+        .window(secs(60));
+    let mut windows = windows
+        .wait(secs(7))
+        .shift(secs(7))
+        .time(|t| at(*t))
+        .collect();
+    let expected = [whole(60, &[61, 118, 119]), partial(120, &[126, 127])];
+    assert_eq!(watch(&mut windows, 100).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_holds_t_back_before_its_first_event() {
+    let (broker, source) = Broker::new();
+    let (fast, slow) = (broker.assign("fast"), broker.assign("slow"));
+    let mut windows = tens(source).collect();
+
+    broker.deliver(&fast, [1, 11, 21]);
+    fast.set_supply(Supply::Drained);
+    assert_eq!(watch(&mut windows, 120_000).await, []);
+
+    broker.deliver(&slow, [2, 12]);
+    assert_eq!(watch(&mut windows, 120_000).await, [whole(0, &[1, 2])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_all_are_quiet_t_moves_with_elapsed_time() {
+    let topic = Topic::new();
+    topic.add_partition(1);
+    send(&topic, 0, &[1, 13]);
+    let mut windows = tens(topic.source()).collect();
+
+    assert_eq!(watch(&mut windows, 6_900).await, [whole(0, &[1])]);
+    assert_eq!(watch(&mut windows, 200).await, [whole(10, &[13])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_t_has_passed_reopens_its_window() {
+    let topic = Topic::new();
+    send(&topic, 0, &[1, 11, 21]);
+    topic.add_partition(1);
+    let mut windows = tens(topic.source()).collect();
+    assert_eq!(watch(&mut windows, 60_000).await.len(), 3);
+
+    send(&topic, 1, &[2, 3, 12]);
+    assert_eq!(watch(&mut windows, 500).await, [partial(0, &[2, 3])]);
+    assert_eq!(watch(&mut windows, 60_000).await, [partial(10, &[12])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_is_never_late() {
+    let (broker, source) = Broker::new();
+    let queue = broker.assign("q");
+    let mut windows = tens(source).collect();
+    broker.deliver(&queue, [1, 11]);
+    assert_eq!(watch(&mut windows, 500).await, [whole(0, &[1])]);
+
+    broker.push(&queue, 2, false);
+    broker.push(&queue, 3, true);
+    assert_eq!(watch(&mut windows, 500).await, [partial(0, &[3])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_source_is_not_quiet() {
+    let topic = Topic::new();
+    topic.send(1);
+    let mut windows = tens(topic.source()).collect();
+    assert_eq!(watch(&mut windows, 100).await, []);
+
+    windows.control().pause();
+    assert_eq!(watch(&mut windows, 120_000).await, []);
+    windows.control().resume();
+    assert_eq!(watch(&mut windows, 500).await, []);
+    topic.send(2);
+    assert_eq!(watch(&mut windows, 20_000).await, [whole(0, &[1, 2])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_with_an_event_on_its_way_is_not_quiet() {
+    let topic = Topic::new();
+    send(&topic, 0, &[1, 11]);
+    send(&topic, 1, &[2]);
+    let only_2 = |event: &i64| (*event == 2).then_some(());
+    let mut windows = tens(topic.source().compact(secs(60), only_2, |_, _| Pick::Right)).collect();
+
+    assert_eq!(watch(&mut windows, 59_000).await, []);
+    let expected = [whole(0, &[1, 2]), whole(10, &[11])];
+    assert_eq!(watch(&mut windows, 5_000).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_window_closes_during_a_rebalance() {
+    let (broker, source) = Broker::new();
+    let first = broker.assign("first");
+    broker.link.set_status(Status::Rebalancing);
+    let mut windows = tens(source).collect();
+    broker.deliver(&first, [1, 11]);
+    assert_eq!(watch(&mut windows, 60_000).await, []);
+
+    let second = broker.assign("second");
+    broker.link.set_status(Status::Running);
+    broker.deliver(&second, [2, 12]);
+    assert_eq!(watch(&mut windows, 100).await, [whole(0, &[1, 2])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_far_in_the_future_makes_nothing_late_and_is_not_kept_waiting() {
+    const FUTURE: i64 = 4_000_000_000;
+    for place in 0..4 {
+        let mut events = vec![1, 2, 11, 12];
+        events.splice(place..place, [FUTURE, FUTURE + 10]);
+        let topic = Topic::new();
+        send(&topic, 0, &events);
+        let mut windows = tens(topic.source()).clock(clock_from(100_000)).collect();
+
+        let mut results = watch(&mut windows, 500).await;
+        results.sort();
+        let strays = [FUTURE, FUTURE + 10].map(|time| partial(time, &[time]));
+        assert_eq!(results[0], whole(0, &[1, 2]));
+        assert_eq!(results[1..], strays);
+        assert_eq!(topic.remaining(), [11, 12]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_leap_within_a_backlog_waits_for_its_window() {
+    for events in [[1, 55, 55, 2, 51, 52, 61], [55, 1, 2, 55, 51, 52, 61]] {
+        let mut windows = tens(Topic::of(events).source()).collect();
+        let results = watch(&mut windows, 100).await;
+        let expected = [whole(0, &[1, 2]), whole(50, &[51, 52, 55, 55])];
+        assert_eq!(results[..2], expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_window_after_a_gap_closes_without_waiting_out_the_gap() {
+    let topic = Topic::new();
+    send(&topic, 0, &[1, 2, 50_001]);
+    let mut windows = tens(topic.source()).collect();
+    let expected = [whole(0, &[1, 2]), whole(50_000, &[50_001])];
+    assert_eq!(watch(&mut windows, 10_000).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_stream_is_one_partition() {
+    let (sender, receiver) = futures::channel::mpsc::unbounded();
+    for event in [1, 11, 2] {
+        (sender.unbounded_send(Alo::with_callbacks(event, || {}, |_| {}))).unwrap();
+    }
+    let mut windows = tens(receiver).collect();
+    assert_eq!(watch(&mut windows, 500).await, [whole(0, &[1])]);
+    assert_eq!(watch(&mut windows, 10_000).await, [whole(10, &[11])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_event_can_be_nacked() {
+    let topic = Topic::of([1, 11, 2]);
+    let windows = tens(topic.source()).late(Late::nack()).collect();
+    let error = windows.map(drop).run().await.unwrap_err();
+
+    assert_eq!(error.kind(), ErrorKind::Late);
+    assert!(
+        error
+            .to_string()
+            .contains("offset 2: the event of 1970-01-01T00:00:02Z"),
+        "{error}"
+    );
+    assert_eq!(topic.nacked(), [2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_event_is_acked_only_when_its_side_output_confirms() {
+    let (topic, late) = (Topic::of([1, 11, 2, 3, 12]), Collector::new());
+    late.hold(1);
+    let windows = tens(topic.source()).late(Late::send_to(late.clone()));
+    let mut windows = windows.collect();
+    assert_eq!(watch(&mut windows, 60_000).await, [whole(0, &[1])]);
+    assert_eq!(topic.acked(), [1]);
+
+    late.resume();
+    assert_eq!(watch(&mut windows, 100).await, [partial(10, &[11, 12])]);
+    assert_eq!((late.values(), topic.remaining()), (vec![2, 3], vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_side_output_that_fails_ends_the_pipeline_and_loses_nothing() {
+    let topic = Topic::of([1, 11, 2]);
+    let (closed, _) = futures::channel::mpsc::channel(1);
+    let windows = tens(topic.source()).late(Late::send_to(closed)).collect();
+    let error = windows.map(drop).run().await.unwrap_err();
+    assert_eq!(
+        (error.kind(), topic.remaining()),
+        (ErrorKind::Sink, vec![11, 2])
+    );
+}
