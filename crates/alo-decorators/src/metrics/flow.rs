@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use alo::{Outcome, Partition};
 use metrics::{Counter, Gauge, Histogram, Label, Unit};
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{names, with_label};
 
@@ -71,7 +71,7 @@ impl Flow {
         self.in_flight.increment(1.0);
     }
 
-    pub(super) fn settled(&self, outcome: &Outcome, after: Duration) {
+    pub(super) fn settled(&self, outcome: &Outcome, since: Option<Instant>) {
         let count = match outcome {
             Outcome::Acked => &self.acked,
             Outcome::Nacked(_) => &self.nacked,
@@ -79,7 +79,9 @@ impl Flow {
         };
         count.increment(1);
         self.in_flight.decrement(1.0);
-        self.settle_time.record(after);
+        if let Some(since) = since {
+            self.settle_time.record(since.elapsed());
+        }
     }
 }
 

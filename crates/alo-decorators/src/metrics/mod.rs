@@ -2,6 +2,7 @@
 
 mod flow;
 mod partitions;
+mod sampler;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +10,9 @@ use std::time::Duration;
 use alo::decorate::{Arrival, Decorator};
 use alo::{Control, Error, Partition};
 use metrics::{Label, SharedString};
-use tokio::time::Instant;
 
 use self::flow::{Flow, Flows};
+use self::sampler::Sampler;
 
 /// The labels that this decorator sets itself.
 const OWN_LABELS: [&str; 4] = ["system", "source", "partition", "outcome"];
@@ -23,6 +24,8 @@ const OWN_LABELS: [&str; 4] = ["system", "source", "partition", "outcome"];
 /// `alo_oldest_unsettled_seconds` from a task of its own, so they stay true while the pipeline is
 /// stuck. The facade cannot remove a gauge, so those of a partition that the source no longer holds
 /// are set to 0.
+///
+/// The counts are exact. Above 10,000 messages a second, `alo_settle_seconds` is a random sample.
 #[derive(Clone, Debug)]
 pub struct Metrics {
     labels: Vec<Label>,
@@ -30,6 +33,7 @@ pub struct Metrics {
     flows: Arc<Flows>,
     /// That of the last message. Messages come in runs, so this saves most lookups.
     last: Option<Arc<Flow>>,
+    sampler: Sampler,
 }
 
 impl Metrics {
@@ -40,6 +44,7 @@ impl Metrics {
             interval: Duration::from_secs(1),
             flows: Arc::default(),
             last: None,
+            sampler: Sampler::default(),
         }
     }
 
@@ -101,8 +106,8 @@ impl Decorator for Metrics {
             _ => Arc::clone(self.last.insert(self.flows.of(place))),
         };
         flow.received();
-        let since = Instant::now();
-        arrival.on_settle(move |outcome| flow.settled(outcome, since.elapsed()));
+        let since = self.sampler.sample();
+        arrival.on_settle(move |outcome| flow.settled(outcome, since));
     }
 }
 

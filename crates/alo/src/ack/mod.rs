@@ -1,6 +1,7 @@
 //! The ack that travels with each message, and the ways in which acks combine.
 
 mod lease;
+mod marks;
 mod node;
 mod recall;
 mod split;
@@ -10,6 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 pub(crate) use self::lease::{Lease, Standing};
+use self::marks::Marks;
 use self::node::{Lineage, Node};
 pub use self::recall::Recall;
 pub use self::split::Split;
@@ -36,10 +38,7 @@ pub enum Outcome {
 pub struct Ack {
     target: Target,
     context: Option<Context>,
-    /// Whether `context` is this ack's own and hears its outcome, or is only shared with it.
-    owns_context: bool,
-    /// Whether this ack is counted as work in progress in each of its leases.
-    started: bool,
+    marks: Marks,
 }
 
 enum Target {
@@ -60,8 +59,7 @@ impl Ack {
         Self {
             target,
             context,
-            owns_context: false,
-            started: false,
+            marks: Marks::None,
         }
     }
 
@@ -121,7 +119,7 @@ impl Ack {
         }
         let lineage = Lineage::of_all(&members);
         let context = Context::merge(members.iter().map(Ack::context));
-        let started = members.iter().any(|member| member.started);
+        let started = members.iter().any(|member| member.marks.started());
         // Marked before the members are parked, so that a revoke sees no gap in the work.
         if started {
             lineage.leases().iter().for_each(Lease::work_started);
@@ -133,7 +131,7 @@ impl Ack {
             }
         });
         let mut whole = Self::derived(node, context, false);
-        whole.started = started;
+        whole.marks.set_started(started);
         whole
     }
 
@@ -152,7 +150,7 @@ impl Ack {
     /// Hands this ack to a new node, and its context and work in progress to an ack of that node.
     fn derive(mut self, node: impl FnOnce(Ack) -> Arc<Node>) -> Self {
         let context = self.context.clone();
-        let started = std::mem::take(&mut self.started);
+        let started = self.marks.set_started(false);
         let marked = started.then(|| self.leases().to_vec());
         let derived = Self::derived(node(self), context, started);
         marked.iter().flatten().for_each(Lease::work_finished);
@@ -188,7 +186,7 @@ impl Ack {
     /// a message that is only waiting.
     #[inline]
     pub fn park(&mut self) {
-        if std::mem::take(&mut self.started) {
+        if self.marks.set_started(false) {
             self.leases().iter().for_each(Lease::work_finished);
         }
     }
@@ -237,18 +235,16 @@ impl Ack {
     }
 
     /// Gives the ack a context of its own, which will hear its outcome.
-    pub(crate) fn attach(self, context: Context) -> Self {
+    #[inline]
+    pub(crate) fn attach(&mut self, context: Context) {
         // An ack from another pipeline may already owe its outcome to a context.
-        let mut ack = match self.owns_context {
-            true => {
-                let lineage = Lineage::of(&self);
-                self.derive(|ack| Node::once(lineage, |outcome| ack.settle(outcome)))
-            }
-            false => self,
-        };
-        ack.context = Some(context);
-        ack.owns_context = true;
-        ack
+        if self.marks.owns_context() {
+            let inner = std::mem::replace(self, Self::to(Target::Derived(None), None));
+            let lineage = Lineage::of(&inner);
+            *self = inner.derive(|ack| Node::once(lineage, |outcome| ack.settle(outcome)));
+        }
+        self.context = Some(context);
+        self.marks.set_owns_context();
     }
 
     fn place(&self) -> Option<(&Assignment, u64)> {
@@ -275,14 +271,14 @@ impl Ack {
 
     #[inline]
     fn mark_started(&mut self) {
-        if !std::mem::replace(&mut self.started, true) {
+        if !self.marks.set_started(true) {
             self.leases().iter().for_each(Lease::work_started);
         }
     }
 
     #[inline]
     fn finish(&mut self, outcome: Outcome) {
-        if let Some(context) = self.context.as_ref().filter(|_| self.owns_context) {
+        if let Some(context) = self.context.as_ref().filter(|_| self.marks.owns_context()) {
             context.settled(&outcome);
         }
         // Taken first, so that a callback's panic cannot settle the message again by dropping it.
@@ -290,7 +286,7 @@ impl Ack {
             std::mem::replace(&mut self.target, Target::Derived(None)),
             None,
         );
-        taken.started = self.started;
+        taken.marks.set_started(self.marks.started());
         let taken = Settling(taken);
         match (&taken.0.target, outcome) {
             (Target::Source(acknowledger, token), Outcome::Nacked(error)) => {

@@ -63,7 +63,7 @@ impl Split {
             tally.lock().open += 1;
         }
         let context = self.share.context.clone();
-        Ack::derived(Arc::clone(node), context, self.share.started)
+        Ack::derived(Arc::clone(node), context, self.share.marks.started())
     }
 
     /// Stands for the parent: to ask whether it is current, or to call a closure in its context.

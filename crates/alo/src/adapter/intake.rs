@@ -55,21 +55,19 @@ impl Intake {
 
     /// Makes the message to hand out, with what the decorators attach.
     #[inline]
-    pub fn deliver<M: Message>(&self, message: M, ack: Ack) -> Alo<M> {
-        let ack = match &self.decorators {
-            None => ack,
-            Some(decorators) => decorators.apply(Some(&message), ack),
-        };
+    pub fn deliver<M: Message>(&mut self, message: M, mut ack: Ack) -> Alo<M> {
+        if let Some(decorators) = &mut self.decorators {
+            decorators.apply(Some(&message), &mut ack);
+        }
         Alo::from_parts(message, ack)
     }
 
     /// As [`deliver`](Self::deliver), for a value that is not a [`Message`].
     #[inline]
-    pub fn deliver_value<T>(&self, value: T, ack: Ack) -> Alo<T> {
-        let ack = match &self.decorators {
-            None => ack,
-            Some(decorators) => decorators.apply(None, ack),
-        };
+    pub fn deliver_value<T>(&mut self, value: T, mut ack: Ack) -> Alo<T> {
+        if let Some(decorators) = &mut self.decorators {
+            decorators.apply(None, &mut ack);
+        }
         Alo::from_parts(value, ack)
     }
 

@@ -2,8 +2,6 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::attachment::Entry;
 use super::context::Contents;
 use super::{Attachment, Context};
@@ -13,18 +11,32 @@ use crate::{Ack, Message, Outcome};
 pub struct Arrival<'a> {
     message: Option<&'a dyn Message>,
     ack: &'a Ack,
-    contents: Contents,
+    contents: &'a mut Contents,
     changed: bool,
 }
 
 impl<'a> Arrival<'a> {
+    /// Shows a message to `decorate`, and gives its new context if it was given anything.
     #[inline]
-    pub(super) fn new(message: Option<&'a dyn Message>, ack: &'a Ack) -> Self {
-        Self {
+    pub(super) fn show(
+        message: Option<&dyn Message>,
+        ack: &Ack,
+        decorate: impl FnOnce(&mut Arrival<'_>),
+    ) -> Option<Context> {
+        let mut contents = Contents::default();
+        if let Some(outer) = ack.context() {
+            contents = outer.inherit();
+        }
+        let mut arrival = Arrival {
             message,
             ack,
-            contents: ack.context().map(Context::inherit).unwrap_or_default(),
+            contents: &mut contents,
             changed: false,
+        };
+        decorate(&mut arrival);
+        match arrival.changed {
+            true => Some(Context::new(contents)),
+            false => None,
         }
     }
 
@@ -67,20 +79,14 @@ impl<'a> Arrival<'a> {
     /// Calls `callback` exactly once with the message's outcome, just before its source hears it.
     /// Callbacks run in reverse order, on whichever thread settles the message, and must not block.
     #[inline]
-    pub fn on_settle(&mut self, callback: impl FnOnce(&Outcome) + Send + 'static) {
-        self.push(Entry::Listener(Box::new(Mutex::new(Some(callback)))));
+    pub fn on_settle(&mut self, callback: impl Fn(&Outcome) + Send + Sync + 'static) {
+        self.push(Entry::Listener(Box::new(callback)));
     }
 
     #[inline]
     fn push(&mut self, entry: Entry) {
         self.changed = true;
         self.contents.push(entry);
-    }
-
-    /// `None` if the decorators gave the message nothing.
-    #[inline]
-    pub(super) fn into_context(self) -> Option<Context> {
-        self.changed.then(|| Context::new(self.contents))
     }
 }
 

@@ -3,8 +3,6 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use crate::Outcome;
 
 /// State that acts on behalf of a message, such as a span. See
@@ -35,7 +33,7 @@ pub trait Attachment: Sized + Send + Sync + 'static {
 pub(super) enum Entry {
     Value(Arc<dyn Value>),
     Attachment(Arc<dyn AnyAttachment>),
-    Listener(Box<dyn Listener>),
+    Listener(Box<dyn Fn(&Outcome) + Send + Sync>),
 }
 
 impl Entry {
@@ -102,18 +100,5 @@ impl<A: Attachment> AnyAttachment for A {
     fn merge_kin(&self, all: &mut dyn Iterator<Item = &dyn AnyAttachment>) -> Option<Entry> {
         let kin: Vec<&A> = all.filter_map(|a| (a as &dyn Any).downcast_ref()).collect();
         Some(Entry::Attachment(Arc::new(A::merge(&kin)?)))
-    }
-}
-
-pub(super) trait Listener: Send + Sync {
-    fn settled(&self, outcome: &Outcome);
-}
-
-impl<F: FnOnce(&Outcome) + Send> Listener for Mutex<Option<F>> {
-    fn settled(&self, outcome: &Outcome) {
-        let callback = self.lock().take();
-        if let Some(callback) = callback {
-            callback(outcome);
-        }
     }
 }

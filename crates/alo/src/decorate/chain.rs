@@ -48,7 +48,7 @@ impl Decorators {
 
 /// One source's own decorators. There is at least one.
 pub(crate) struct Chain {
-    /// Never contended. It lets a source deliver through a shared reference and stay `Sync`.
+    /// Never locked: it only keeps a source `Sync` when a decorator is not.
     decorators: Mutex<Vec<Box<dyn Decorator>>>,
     explicit: bool,
     source: Arc<Source>,
@@ -75,18 +75,18 @@ impl Chain {
         }))
     }
 
-    pub(crate) fn apply(&self, message: Option<&dyn Message>, ack: Ack) -> Ack {
+    pub(crate) fn apply(&mut self, message: Option<&dyn Message>, ack: &mut Ack) {
         // A pipeline that leaves through `into_stream` and comes back must not count twice.
-        if !self.explicit && message.is_none() && self.has_passed_a_source(&ack) {
-            return ack;
+        if !self.explicit && message.is_none() && self.has_passed_a_source(ack) {
+            return;
         }
-        let mut arrival = Arrival::new(message, &ack);
-        for decorator in self.decorators.lock().iter_mut() {
-            contain(|| decorator.decorate(&mut arrival));
-        }
-        match arrival.into_context() {
-            Some(context) => ack.attach(context),
-            None => ack,
+        let context = Arrival::show(message, ack, |arrival| {
+            for decorator in self.decorators.get_mut() {
+                contain(|| decorator.decorate(arrival));
+            }
+        });
+        if let Some(context) = context {
+            ack.attach(context);
         }
     }
 

@@ -20,7 +20,7 @@ pub(super) struct Contents {
     entries: SmallVec<[Entry; 3]>,
     /// Of a batch or window: the members that have values. Kept as a tree, because copying the
     /// values up would make nested merges quadratic.
-    members: Vec<Context>,
+    members: Box<[Context]>,
     /// Whether a closure could tell that it runs in this context. One that only listens for the
     /// outcome, as that of metrics does, is never entered.
     visible: bool,
@@ -48,9 +48,10 @@ impl Drop for Contents {
             contain(|| drop(entry));
         }
         // A loop, so that no depth of nesting overflows the stack.
-        while let Some(member) = self.members.pop() {
+        let mut members = std::mem::take(&mut self.members).into_vec();
+        while let Some(member) = members.pop() {
             if let Some(mut last) = Arc::into_inner(member.0) {
-                self.members.append(&mut last.members);
+                members.extend(std::mem::take(&mut last.members));
             }
         }
     }
@@ -137,7 +138,7 @@ impl Context {
     pub(crate) fn settled(&self, outcome: &Outcome) {
         for entry in self.0.entries.iter().rev() {
             if let Entry::Listener(listener) = entry {
-                contain(|| listener.settled(outcome));
+                contain(|| listener(outcome));
             }
         }
     }

@@ -18,7 +18,7 @@ pub struct TopicSource<T> {
     intake: Intake,
     topic: Topic<T>,
     policy: Arc<Policy>,
-    deliver: fn(&Intake, T, Ack) -> Alo<T>,
+    deliver: fn(&mut Intake, T, Ack) -> Alo<T>,
 }
 
 struct Policy {
@@ -105,7 +105,7 @@ impl<T: Clone + Send + 'static> AloStream for TopicSource<T> {
         }
         drop(log);
         Poll::Ready(match ready!(next) {
-            Some((value, ack)) => Some((this.deliver)(&this.intake, value, ack)),
+            Some((value, ack)) => Some((this.deliver)(&mut this.intake, value, ack)),
             None => {
                 this.intake.exhaust();
                 None
