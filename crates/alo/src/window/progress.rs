@@ -23,17 +23,12 @@ impl Progress {
         if time > time_of_day + step {
             return false;
         }
-        match self.leap {
+        (self.trusted, self.leap) = match self.leap {
+            Some(leap) if time < leap || leap < time && time <= leap + step => (Some(time), None),
+            Some(leap) if leap < time => (Some(leap), Some(time)),
             // The same time again may be a producer's duplicate, which proves nothing.
-            Some(leap) if leap != time => {
-                let (low, high) = (leap.min(time), leap.max(time));
-                (self.trusted, self.leap) = match high <= low + step {
-                    true => (Some(high), None),
-                    false => (Some(low), Some(high)),
-                };
-            }
-            _ => self.leap = Some(time),
-        }
+            _ => (self.trusted, Some(time)),
+        };
         true
     }
 
@@ -44,5 +39,31 @@ impl Progress {
     /// The progress if no event follows, so that nothing can contradict a last leap.
     pub(super) fn at_end(&self) -> Option<Millis> {
         self.trusted.max(self.leap)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        /// Otherwise an event that waited in a window could be late when it is delivered again.
+        #[test]
+        fn a_replay_from_any_offset_is_never_further_on(times in vec(0..60_i64, 0..20)) {
+            for offset in 0..times.len() {
+                let (mut first, mut replay) = (Progress::default(), Progress::default());
+                for (index, &time) in times.iter().enumerate() {
+                    let before = first.trusted();
+                    first.observe(time, 10, 40);
+                    if index >= offset {
+                        replay.observe(time, 10, 40);
+                    }
+                    prop_assert!(before.max(replay.trusted()) <= first.trusted());
+                }
+            }
+        }
     }
 }
