@@ -48,6 +48,7 @@ mod message;
 mod origin;
 mod rate;
 mod shutdown;
+mod sync;
 mod timer;
 mod watch;
 

@@ -1,9 +1,8 @@
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
-use parking_lot::Mutex;
-
+use crate::sync::{AtomicBool, Mutex};
 use crate::{Control, Live};
 
 /// Tells an operator or an adapter that something it follows may have changed.

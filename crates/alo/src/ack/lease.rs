@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use crate::control::Source;
+use crate::sync::{AtomicU8, AtomicU64};
 
 /// It only ever moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
