@@ -1,1 +1,43 @@
-//! Kafka for alo.
+//! Kafka for [`alo`]: a source that commits only finished work, and a sink that acks on the
+//! broker's confirmation.
+//!
+//! ```no_run
+//! use alo::{AloStream, Message};
+//! use alo_kafka::{Kafka, Outgoing};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), alo::Error> {
+//! let kafka = Kafka::new("localhost:9092");
+//! kafka.source("mirror").topic("orders").connect().await?
+//!     .filter(|record| record.header("test").is_none())
+//!     .map(|record| Outgoing::copy(&record, "real-orders"))
+//!     .forward(kafka.sink().connect().await?)
+//!     .until(alo::shutdown_signal())
+//!     .await
+//! # }
+//! ```
+
+#![deny(unsafe_code)]
+
+pub mod headers;
+
+mod background;
+mod buckets;
+mod cluster;
+mod config;
+#[allow(unsafe_code)]
+mod ffi;
+mod kafka;
+mod outgoing;
+mod record;
+mod sink;
+mod source;
+
+pub use self::buckets::{BucketRouting, Buckets, BucketsBuilder, Fallback};
+pub use self::kafka::Kafka;
+pub use self::outgoing::Outgoing;
+pub use self::record::{Record, RecordBuilder};
+pub use self::sink::{KafkaSink, SinkBuilder};
+pub use self::source::{Assignor, KafkaSource, SourceBuilder};
+
+/// The `system` of every partition and metric.
+const SYSTEM: &str = "kafka";

@@ -1,0 +1,8 @@
+//! Priority by partition: a topic's partitions are divided among named buckets.
+
+mod layout;
+mod routing;
+
+pub use self::layout::{Buckets, BucketsBuilder};
+pub use self::routing::{BucketRouting, Fallback};
+pub(crate) use self::routing::{Route, Router};

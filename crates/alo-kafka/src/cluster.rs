@@ -1,0 +1,150 @@
+//! The checks behind `connect`, and what becomes of the client's log.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use alo::{Error, ErrorKind};
+
+use crate::Kafka;
+use crate::ffi::{Client, Code, Event, Failure, TopicInfo};
+
+/// How long one request may take while a pipeline runs. It is tried again afterwards.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a refused connection or a missing topic must last to be believed: a broker may be
+/// restarting, and a new topic takes a moment to reach all brokers.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+impl Kafka {
+    pub(crate) fn error(&self, kind: ErrorKind, what: &str, failure: &Failure) -> Error {
+        Error::new(
+            kind,
+            format!("{what}: {}", self.config.redact(&failure.text)),
+        )
+    }
+
+    pub(crate) fn client_error(&self, failure: &Failure) -> Error {
+        self.error(ErrorKind::Config, "cannot create the Kafka client", failure)
+    }
+
+    pub(crate) fn log(&self, level: i32, text: &str) {
+        let redacted = || self.config.redact(text);
+        // A failed connection also comes as an error, which is logged once.
+        match level {
+            ..=4 if !text.starts_with("FAIL") => {
+                tracing::warn!(target: "librdkafka", "{}", redacted())
+            }
+            _ => tracing::debug!(target: "librdkafka", "{}", redacted()),
+        }
+    }
+
+    /// How often partition counts and topic patterns are looked up again.
+    pub(crate) fn refresh_interval(&self) -> Duration {
+        let set = self.config.get(REFRESH_INTERVAL.0);
+        let millis = set.unwrap_or(REFRESH_INTERVAL.1).parse().unwrap_or(30_000);
+        Duration::from_millis(millis).max(Duration::from_millis(100))
+    }
+
+    /// Waits until a broker answers. The client alone would accept any address without a word.
+    pub(crate) fn reach(
+        &self,
+        client: &Client,
+        mut next_event: impl FnMut() -> Option<Event>,
+    ) -> Result<(), Error> {
+        let started = Instant::now();
+        let mut wait = Duration::from_millis(500);
+        let (mut cause, mut all_down) = (None, false);
+        loop {
+            let left = self.connect_timeout.saturating_sub(started.elapsed());
+            let Err(failure) = client.ping(wait.min(left)) else {
+                return Ok(());
+            };
+            let mut refused = false;
+            while let Some(event) = next_event() {
+                match event {
+                    Event::Error(failure) if failure.code == Code::AllBrokersDown => {
+                        all_down = true
+                    }
+                    Event::Error(failure) if !refused => {
+                        refused = matches!(failure.code, Code::Authentication | Code::SSL);
+                        cause = Some(failure);
+                    }
+                    Event::Log(3, text) if cause.is_none() => {
+                        cause = Some(Failure {
+                            text,
+                            ..failure.clone()
+                        });
+                    }
+                    Event::Log(level, text) => self.log(level, &text),
+                    _ => {}
+                }
+            }
+            let waited = started.elapsed();
+            if refused || all_down && waited >= PATIENCE || waited >= self.connect_timeout {
+                let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
+                let what = format!("cannot connect to Kafka at {brokers}");
+                return Err(self.error(ErrorKind::Connect, &what, &cause.unwrap_or(failure)));
+            }
+            wait *= 2;
+        }
+    }
+
+    /// Repeats a request that fails while leaders move, for as long as `connect` may take.
+    pub(crate) fn insist<T>(
+        &self,
+        what: &str,
+        mut request: impl FnMut(Duration) -> Result<T, Failure>,
+    ) -> Result<T, Error> {
+        let started = Instant::now();
+        loop {
+            let failure = match request(self.connect_timeout.saturating_sub(started.elapsed())) {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
+            };
+            let limit = match is_missing(&failure) {
+                true => PATIENCE.min(self.connect_timeout),
+                false => self.connect_timeout,
+            };
+            if started.elapsed() >= limit {
+                return Err(self.error(ErrorKind::Connect, what, &failure));
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// The number of partitions of a topic that must exist.
+    pub(crate) fn partitions(&self, client: &Arc<Client>, topic: &str) -> Result<i32, Error> {
+        check_topic_name(topic)?;
+        let what = format!("the topic `{topic}` does not exist or cannot be used");
+        self.insist(&what, |wait| client.topic(topic, wait)?.partitions)
+    }
+}
+
+/// The client's own five minutes would leave a new partition unread for that long.
+pub(crate) const REFRESH_INTERVAL: (&str, &str) = ("topic.metadata.refresh.interval.ms", "30000");
+
+pub(crate) fn is_missing(failure: &Failure) -> bool {
+    matches!(
+        failure.code,
+        Code::UnknownTopicOrPartition
+            | Code::UnknownTopic
+            | Code::InvalidTopic
+            | Code::TopicAuthorizationFailed
+    )
+}
+
+pub(crate) fn check_topic_name(name: &str) -> Result<(), Error> {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    match (1..=249).contains(&name.len()) && name.bytes().all(legal) {
+        true => Ok(()),
+        false => Err(Error::config(format!(
+            "{name:?} is no name for a topic: it takes 1 to 249 letters, digits, `.`, `_` or `-`"
+        ))),
+    }
+}
+
+impl TopicInfo {
+    pub(crate) fn is_missing(&self) -> bool {
+        self.partitions.as_ref().is_err_and(is_missing)
+    }
+}

@@ -1,0 +1,33 @@
+//! The headers on records in retry, shaping and dead-letter topics. Their values are text, and a
+//! later write replaces them.
+
+/// How many attempts have failed, in decimal.
+pub const ATTEMPTS: &str = "alo-attempts";
+/// When the next attempt is due, in milliseconds since 1970.
+pub const DUE: &str = "alo-due";
+/// The consumer group that wrote the record. Other groups pass over its retries.
+pub const GROUP: &str = "alo-group";
+/// The last error, cut to 1,024 bytes.
+pub const ERROR: &str = "alo-error";
+/// The topic in which the record was first read.
+pub const ORIGIN_TOPIC: &str = "alo-origin-topic";
+/// Its partition there.
+pub const ORIGIN_PARTITION: &str = "alo-origin-partition";
+/// Its offset there.
+pub const ORIGIN_OFFSET: &str = "alo-origin-offset";
+
+/// All of the above, to strip from a record that is replayed.
+pub const ALL: &[&str] = &[
+    ATTEMPTS,
+    DUE,
+    GROUP,
+    ERROR,
+    ORIGIN_TOPIC,
+    ORIGIN_PARTITION,
+    ORIGIN_OFFSET,
+];
+
+/// A header that is not a number counts as missing.
+pub(crate) fn number<T: std::str::FromStr>(value: Option<&[u8]>) -> Option<T> {
+    str::from_utf8(value?).ok()?.trim().parse().ok()
+}

@@ -1,0 +1,64 @@
+use std::path::Path;
+use std::time::Duration;
+
+use alo::Error;
+
+use crate::config::Config;
+use crate::{SinkBuilder, SourceBuilder};
+
+/// The settings for a Kafka cluster, from which sources and sinks are made.
+///
+/// Nothing is checked or contacted until a source or sink connects. `Debug` hides secrets.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Kafka {
+    pub(crate) config: Config,
+    pub(crate) connect_timeout: Duration,
+}
+
+impl Kafka {
+    /// The cluster at `brokers`, a comma-separated list of `host:port`.
+    pub fn new(brokers: impl AsRef<str>) -> Self {
+        Self::with(Config::new(brokers.as_ref()))
+    }
+
+    /// Settings from the environment: `KAFKA_BOOTSTRAP_SERVERS` sets `bootstrap.servers`, and so on.
+    pub fn from_env() -> Result<Self, Error> {
+        Config::from_env().map(Self::with)
+    }
+
+    /// Settings from a `client.properties` file, in librdkafka's or Java's dialect.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Config::from_file(path).map(Self::with)
+    }
+
+    fn with(config: Config) -> Self {
+        Self {
+            config,
+            connect_timeout: Duration::from_secs(10),
+        }
+    }
+
+    /// Sets any librdkafka setting. One that is unknown or would break the guarantee fails
+    /// `connect`. An empty value removes an earlier one.
+    pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.config.set(key, value);
+        self
+    }
+
+    /// How long `connect` waits for a cluster that does not answer: 10 s by default.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connect_timeout = timeout;
+        self
+    }
+
+    /// A source that reads as a member of the consumer group `group`.
+    pub fn source(&self, group: impl Into<String>) -> SourceBuilder {
+        SourceBuilder::new(self.clone(), group.into())
+    }
+
+    /// A sink, which can write to any topic.
+    pub fn sink(&self) -> SinkBuilder {
+        SinkBuilder::new(self.clone())
+    }
+}

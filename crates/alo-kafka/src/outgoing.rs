@@ -1,0 +1,133 @@
+use bytes::Bytes;
+
+use crate::Record;
+
+/// A record to write to Kafka. Without a payload it is a tombstone.
+///
+/// ```
+/// let record = alo_kafka::Outgoing::to("greetings").key("ann").header("lang", "en").payload("hi");
+/// assert_eq!(record.topic(), "greetings");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Outgoing {
+    pub(crate) topic: Box<str>,
+    pub(crate) key: Option<Bytes>,
+    pub(crate) payload: Option<Bytes>,
+    pub(crate) headers: Vec<(String, Option<Bytes>)>,
+    pub(crate) partition: Option<i32>,
+    pub(crate) timestamp: Option<i64>,
+}
+
+impl Outgoing {
+    /// An empty record for `topic`.
+    #[inline]
+    pub fn to(topic: impl AsRef<str>) -> Self {
+        Self {
+            topic: topic.as_ref().into(),
+            key: None,
+            payload: None,
+            headers: Vec::new(),
+            partition: None,
+            timestamp: None,
+        }
+    }
+
+    /// The key, payload and headers of `record`, for `topic`. It gets a new partition and timestamp.
+    #[inline]
+    pub fn copy(record: &Record, topic: impl AsRef<str>) -> Self {
+        let headers = record.all_headers();
+        Self {
+            key: record.key_bytes(),
+            payload: record.payload_bytes(),
+            headers: headers
+                .map(|(name, value)| (name.to_owned(), value))
+                .collect(),
+            ..Self::to(topic)
+        }
+    }
+
+    /// Sets the key, which picks the same partition as in Java's producer.
+    #[inline]
+    pub fn key(mut self, key: impl Into<Bytes>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Sets the payload.
+    #[inline]
+    pub fn payload(mut self, payload: impl Into<Bytes>) -> Self {
+        self.payload = Some(payload.into());
+        self
+    }
+
+    /// Sets the payload to `value` as JSON.
+    #[cfg(feature = "json")]
+    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Result<Self, alo::Error> {
+        let failed = |cause| {
+            alo::Error::new(alo::ErrorKind::Codec, "cannot write the value as JSON")
+                .caused_by(cause)
+        };
+        Ok(self.payload(serde_json::to_vec(value).map_err(failed)?))
+    }
+
+    /// Sets the payload to `value` as protobuf.
+    #[cfg(feature = "prost")]
+    pub fn protobuf(self, value: &impl prost::Message) -> Self {
+        self.payload(value.encode_to_vec())
+    }
+
+    /// Adds a header, after any others of the same name.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Bytes>) -> Self {
+        self.headers.push((name.into(), Some(value.into())));
+        self
+    }
+
+    /// Removes the headers of this name.
+    pub fn without_header(mut self, name: &str) -> Self {
+        self.headers.retain(|(other, _)| other != name);
+        self
+    }
+
+    /// Picks the partition, whatever the key.
+    pub fn partition(mut self, partition: i32) -> Self {
+        self.partition = Some(partition);
+        self
+    }
+
+    /// Sets the timestamp, in milliseconds since 1970. The default is the time of sending.
+    pub fn timestamp(mut self, millis: i64) -> Self {
+        self.timestamp = Some(millis);
+        self
+    }
+
+    /// The topic that it goes to.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The key.
+    pub fn key_bytes(&self) -> Option<Bytes> {
+        self.key.clone()
+    }
+
+    /// The payload.
+    pub fn payload_bytes(&self) -> Option<Bytes> {
+        self.payload.clone()
+    }
+
+    /// Every header in order, also those whose value is null.
+    pub fn all_headers(&self) -> impl Iterator<Item = (&str, Option<Bytes>)> {
+        (self.headers.iter()).map(|(name, value)| (name.as_str(), value.clone()))
+    }
+
+    pub(crate) fn replace_header(&mut self, name: &str, value: impl Into<Bytes>) {
+        self.headers.retain(|(other, _)| other != name);
+        self.headers.push((name.to_owned(), Some(value.into())));
+    }
+
+    /// Sets the headers that carry a trace on.
+    pub(crate) fn carry(&mut self, context: &alo::decorate::Context) {
+        context.write_headers(|name, value| self.replace_header(name, value.to_vec()));
+    }
+}

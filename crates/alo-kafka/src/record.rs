@@ -1,0 +1,334 @@
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use alo::{Message, Origin, Partition};
+use bytes::Bytes;
+
+use crate::{SYSTEM, headers};
+
+/// A record read from Kafka. Its key, payload and headers come through [`Message`].
+///
+/// It is cheap to clone. Records that were fetched together share one buffer of up to 256 KiB,
+/// which lives as long as any of them: decode a record before you hold it for long.
+#[derive(Clone)]
+pub struct Record {
+    chunk: Arc<Chunk>,
+    index: usize,
+}
+
+impl Record {
+    /// Builds a record by hand, for tests.
+    ///
+    /// ```
+    /// use alo::Message;
+    ///
+    /// let record = alo_kafka::Record::builder("orders").key("ann").payload("{}").offset(7).build();
+    /// assert_eq!(record.origin().to_string(), "topic orders, partition 0, offset 7");
+    /// ```
+    pub fn builder(topic: impl Into<String>) -> RecordBuilder {
+        RecordBuilder {
+            topic: topic.into(),
+            ..RecordBuilder::default()
+        }
+    }
+
+    #[inline]
+    pub(crate) fn new(chunk: &Arc<Chunk>, index: usize) -> Self {
+        let chunk = Arc::clone(chunk);
+        Self { chunk, index }
+    }
+
+    #[inline]
+    fn entry(&self) -> &Entry {
+        &self.chunk.entries[self.index]
+    }
+
+    /// The topic that it was read from.
+    pub fn topic(&self) -> &str {
+        self.chunk.partition.name()
+    }
+
+    /// The partition that it was read from.
+    pub fn partition(&self) -> i32 {
+        self.chunk.partition.index().unwrap_or_default()
+    }
+
+    /// Its offset in that partition.
+    #[inline]
+    pub fn offset(&self) -> i64 {
+        self.entry().offset
+    }
+
+    /// Its timestamp, in milliseconds since 1970.
+    pub fn timestamp(&self) -> Option<i64> {
+        Some(self.entry().timestamp).filter(|millis| *millis >= 0)
+    }
+
+    /// The key, without a copy.
+    #[inline]
+    pub fn key_bytes(&self) -> Option<Bytes> {
+        self.chunk.share(self.entry().key)
+    }
+
+    /// The payload, without a copy. `None` is a tombstone.
+    #[inline]
+    pub fn payload_bytes(&self) -> Option<Bytes> {
+        self.chunk.share(self.entry().payload)
+    }
+
+    /// Every header in order, also those whose value is null.
+    pub fn all_headers(&self) -> impl Iterator<Item = (&str, Option<Bytes>)> {
+        (self.named_spans()).map(|(name, value)| (name, self.chunk.share(value)))
+    }
+
+    fn named_spans(&self) -> impl Iterator<Item = (&str, Span)> {
+        self.chunk.headers_of(self.entry())
+    }
+}
+
+impl Message for Record {
+    #[inline]
+    fn payload(&self) -> Option<&[u8]> {
+        self.chunk.bytes(self.entry().payload)
+    }
+
+    #[inline]
+    fn key(&self) -> Option<&[u8]> {
+        self.chunk.bytes(self.entry().key)
+    }
+
+    fn headers(&self) -> Box<dyn Iterator<Item = (&str, &[u8])> + '_> {
+        let all = self.named_spans();
+        Box::new(all.filter_map(|(name, value)| Some((name, self.chunk.bytes(value)?))))
+    }
+
+    fn header(&self, name: &str) -> Option<&[u8]> {
+        self.chunk.header(self.entry(), name)
+    }
+
+    fn origin(&self) -> Origin {
+        Origin::new(self.chunk.partition.clone(), self.offset().cast_unsigned())
+    }
+
+    /// Counted only in a source's own retry topics, so a record that was copied from one into
+    /// another topic starts again at 0.
+    fn failed_attempts(&self) -> u32 {
+        let header = self.header(headers::ATTEMPTS);
+        headers::number(header.filter(|_| self.chunk.counts_attempts)).unwrap_or(0)
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("topic", &self.topic())
+            .field("partition", &self.partition())
+            .field("offset", &self.offset())
+            .field("key", &self.key_bytes())
+            .field("payload_len", &self.payload().map(<[u8]>::len))
+            .finish_non_exhaustive()
+    }
+}
+
+/// See [`Record::builder`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RecordBuilder {
+    topic: String,
+    partition: i32,
+    offset: i64,
+    timestamp: Option<i64>,
+    key: Option<Bytes>,
+    payload: Option<Bytes>,
+    headers: Vec<(String, Bytes)>,
+}
+
+impl RecordBuilder {
+    /// The partition: 0 by default.
+    pub fn partition(mut self, partition: i32) -> Self {
+        self.partition = partition;
+        self
+    }
+
+    /// The offset: 0 by default.
+    pub fn offset(mut self, offset: i64) -> Self {
+        self.offset = offset;
+        self
+    }
+
+    /// The timestamp, in milliseconds since 1970.
+    pub fn timestamp(mut self, millis: i64) -> Self {
+        self.timestamp = Some(millis);
+        self
+    }
+
+    /// The key.
+    pub fn key(mut self, key: impl Into<Bytes>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// The payload. Without one the record is a tombstone.
+    pub fn payload(mut self, payload: impl Into<Bytes>) -> Self {
+        self.payload = Some(payload.into());
+        self
+    }
+
+    /// Adds a header. [`headers::ATTEMPTS`] makes the record a retry.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Bytes>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// The record.
+    pub fn build(self) -> Record {
+        let mut chunk = ChunkWriter::with_capacity(1, 0);
+        for (name, value) in &self.headers {
+            chunk.header(name.as_bytes(), Some(value));
+        }
+        let (key, payload) = (self.key.as_deref(), self.payload.as_deref());
+        chunk.record(self.offset, self.timestamp.unwrap_or(-1), key, payload);
+        let partition = Partition::of_topic(SYSTEM, self.topic, self.partition);
+        Record::new(&Arc::new(chunk.finish(partition, true)), 0)
+    }
+}
+
+/// Consecutive records of one partition, in one buffer.
+pub(crate) struct Chunk {
+    partition: Partition,
+    counts_attempts: bool,
+    data: Bytes,
+    pub(crate) entries: Vec<Entry>,
+    headers: Vec<(Span, Span)>,
+}
+
+pub(crate) struct Entry {
+    pub(crate) offset: i64,
+    timestamp: i64,
+    key: Span,
+    payload: Span,
+    headers: Range<u32>,
+}
+
+/// A part of the buffer. 32 bits do, since Kafka's own lengths have 31.
+#[derive(Clone, Copy)]
+struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    const NULL: Self = Self { start: 1, end: 0 };
+
+    #[inline]
+    fn range(self) -> Option<Range<usize>> {
+        (self.start <= self.end).then_some(self.start as usize..self.end as usize)
+    }
+}
+
+impl Chunk {
+    /// Roughly the memory that it takes.
+    pub(crate) fn size(&self) -> usize {
+        self.data.len() + size_of_val(&*self.entries) + size_of_val(&*self.headers) + 256
+    }
+
+    /// Keeps the entries for which `keep` holds.
+    pub(crate) fn retain(&mut self, keep: impl Fn(&Self, &Entry) -> bool) {
+        let mut entries = std::mem::take(&mut self.entries);
+        entries.retain(|entry| keep(self, entry));
+        self.entries = entries;
+    }
+
+    pub(crate) fn header(&self, entry: &Entry, name: &str) -> Option<&[u8]> {
+        let named = self.headers_of(entry).filter(|(other, _)| *other == name);
+        self.bytes(named.last()?.1)
+    }
+
+    fn headers_of(&self, entry: &Entry) -> impl Iterator<Item = (&str, Span)> {
+        let range = entry.headers.start as usize..entry.headers.end as usize;
+        let name = |span| str::from_utf8(self.bytes(span)?).ok();
+        (self.headers[range].iter()).filter_map(move |&(span, value)| Some((name(span)?, value)))
+    }
+
+    #[inline]
+    fn bytes(&self, span: Span) -> Option<&[u8]> {
+        self.data.get(span.range()?)
+    }
+
+    #[inline]
+    fn share(&self, span: Span) -> Option<Bytes> {
+        Some(self.data.slice(span.range()?))
+    }
+}
+
+pub(crate) struct ChunkWriter {
+    data: Vec<u8>,
+    entries: Vec<Entry>,
+    headers: Vec<(Span, Span)>,
+}
+
+impl ChunkWriter {
+    pub(crate) fn with_capacity(records: usize, bytes: usize) -> Self {
+        Self {
+            data: Vec::with_capacity(bytes),
+            entries: Vec::with_capacity(records),
+            headers: Vec::new(),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.data.len()
+    }
+
+    /// Adds a header to the next record.
+    pub(crate) fn header(&mut self, name: &[u8], value: Option<&[u8]>) {
+        let name = self.append(Some(String::from_utf8_lossy(name).as_bytes()));
+        let value = self.append(value);
+        self.headers.push((name, value));
+    }
+
+    #[inline]
+    pub(crate) fn record(
+        &mut self,
+        offset: i64,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        payload: Option<&[u8]>,
+    ) {
+        let first_header = self.entries.last().map_or(0, |last| last.headers.end);
+        let entry = Entry {
+            offset,
+            timestamp,
+            key: self.append(key),
+            payload: self.append(payload),
+            headers: first_header..self.headers.len() as u32,
+        };
+        self.entries.push(entry);
+    }
+
+    #[inline]
+    fn append(&mut self, bytes: Option<&[u8]>) -> Span {
+        let Some(bytes) = bytes else {
+            return Span::NULL;
+        };
+        let start = self.data.len() as u32;
+        self.data.extend_from_slice(bytes);
+        let end = self.data.len() as u32;
+        Span { start, end }
+    }
+
+    pub(crate) fn finish(mut self, partition: Partition, counts_attempts: bool) -> Chunk {
+        // Headers are not known beforehand, and growing for them can double the buffer.
+        if self.data.capacity() > self.data.len() + self.data.len() / 4 {
+            self.data.shrink_to_fit();
+        }
+        Chunk {
+            partition,
+            counts_attempts,
+            data: self.data.into(),
+            entries: self.entries,
+            headers: self.headers,
+        }
+    }
+}

@@ -1,0 +1,202 @@
+use std::time::Duration;
+
+use alo::{Error, Live, Rate};
+
+use super::policy::Policy;
+use super::subscription::Bucket;
+use super::{KafkaSource, connect};
+use crate::{Buckets, Kafka, background};
+
+/// How a group shares partitions among its members, under the classic group protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Assignor {
+    /// Each topic in contiguous ranges. A rebalance revokes every partition.
+    Range,
+    /// All partitions dealt out in turn. A rebalance revokes every partition.
+    RoundRobin,
+    /// As few moves as balance allows. A rebalance revokes only the partitions that move.
+    CooperativeSticky,
+}
+
+/// See [`Kafka::source`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SourceBuilder {
+    pub(super) kafka: Kafka,
+    pub(super) topics: Vec<String>,
+    pub(super) pattern: Option<String>,
+    pub(super) bucket: Option<Bucket>,
+    pub(super) policy: Policy,
+    /// The rate of each key, and that of the shaping topic.
+    pub(super) quota: Option<(Live<Rate>, Live<Rate>)>,
+    pub(super) options: Options,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Options {
+    pub(super) until_caught_up: bool,
+    pub(super) remember_acks: bool,
+    pub(super) revoke_grace: Duration,
+    pub(super) commit_interval: Duration,
+}
+
+impl SourceBuilder {
+    pub(crate) fn new(kafka: Kafka, group: String) -> Self {
+        Self {
+            kafka,
+            topics: Vec::new(),
+            pattern: None,
+            bucket: None,
+            policy: Policy {
+                group,
+                ..Policy::default()
+            },
+            quota: None,
+            options: Options {
+                until_caught_up: false,
+                remember_acks: false,
+                revoke_grace: Duration::from_secs(10),
+                commit_interval: Duration::from_secs(1),
+            },
+        }
+    }
+
+    /// Reads this topic, besides any others. It must exist.
+    pub fn topic(self, topic: impl Into<String>) -> Self {
+        self.topics([topic])
+    }
+
+    /// Reads these topics, besides any others. They must exist.
+    pub fn topics(mut self, topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.topics.extend(topics.into_iter().map(Into::into));
+        self
+    }
+
+    /// Reads every topic whose whole name matches this regular expression, also those created
+    /// later. Kafka's internal topics and this source's dead-letter topic never match.
+    pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.pattern = Some(pattern.into());
+        self
+    }
+
+    /// Reads only the partitions of one priority bucket of `topic`, shared with the other members
+    /// that serve that bucket, in the group `<group>.<bucket>`.
+    ///
+    /// Any other topics are shared with the members of all buckets, in the group itself.
+    pub fn bucket(
+        mut self,
+        topic: impl Into<String>,
+        buckets: Buckets,
+        name: impl Into<String>,
+    ) -> Self {
+        let (topic, name) = (topic.into(), name.into());
+        self.bucket = Some(Bucket {
+            topic,
+            buckets,
+            name,
+        });
+        self
+    }
+
+    /// Sets `partition.assignment.strategy`. With a [`bucket`](Self::bucket), it applies to the
+    /// other topics.
+    pub fn assignor(self, assignor: Assignor) -> Self {
+        let strategy = match assignor {
+            Assignor::Range => "range",
+            Assignor::RoundRobin => "roundrobin",
+            Assignor::CooperativeSticky => "cooperative-sticky",
+        };
+        self.set("partition.assignment.strategy", strategy)
+    }
+
+    /// Sets a librdkafka setting for this source alone.
+    pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.kafka = self.kafka.set(key, value);
+        self
+    }
+
+    /// Ends the stream once every partition has been delivered by this member, or committed by the
+    /// group, up to the end that it had when the source connected.
+    pub fn until_caught_up(mut self) -> Self {
+        self.options.until_caught_up = true;
+        self
+    }
+
+    /// Saves the offsets that are acked beyond the commit in its metadata, and skips them after a
+    /// restart or a rebalance, so that one stuck record does not make all after it repeat.
+    ///
+    /// A key's older record may then be replayed without its newer one. That is safe if each key's
+    /// records are acked in order, or if handling one late does no harm.
+    pub fn remember_acks(mut self) -> Self {
+        self.options.remember_acks = true;
+        self
+    }
+
+    /// How long work that has started may go on when its partition is revoked: 10 s by default.
+    pub fn revoke_grace(mut self, grace: Duration) -> Self {
+        self.options.revoke_grace = grace;
+        self
+    }
+
+    /// How often finished work is committed, besides at a revoke and at the end: 1 s by default.
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.options.commit_interval = interval;
+        self
+    }
+
+    /// Writes a nacked record to a retry topic, and delivers it again after the next of `delays`.
+    /// This gives up key order.
+    ///
+    /// The topic is `<topic>-retry`. With several different delays each has its own, such as
+    /// `<topic>-retry-500ms` and `<topic>-retry-60s`. After the last retry, or at once for a
+    /// [permanent](Error::is_permanent) error, the record is dead-lettered or skipped if one of
+    /// those is set, and otherwise the pipeline fails.
+    pub fn retry(mut self, delays: impl IntoIterator<Item = Duration>) -> Self {
+        // One over the limit, so that an endless iterator is refused and not collected.
+        self.policy.delays = delays.into_iter().take(connect::MAX_RETRIES + 1).collect();
+        self
+    }
+
+    /// Names the retry topic, in place of `<topic>-retry`.
+    pub fn retry_topic(mut self, topic: impl Into<String>) -> Self {
+        self.policy.retry_topic = Some(topic.into());
+        self
+    }
+
+    /// Writes a nacked record that will not be retried to `topic`, and goes on.
+    pub fn dead_letter(mut self, topic: impl Into<String>) -> Self {
+        self.policy.dead_letter = Some(topic.into());
+        self
+    }
+
+    /// Logs and counts a nacked record that will not be retried or dead-lettered, and commits past it.
+    pub fn skip_nacks(mut self) -> Self {
+        self.policy.skip = true;
+        self
+    }
+
+    /// Moves the records of a key that comes faster than `per_key` to `<topic>-shaping`, and reads
+    /// that at no more than `shaping`, so that other keys keep their latency. This gives up the
+    /// order of the keys that are moved.
+    pub fn quota(mut self, per_key: impl Into<Live<Rate>>, shaping: impl Into<Live<Rate>>) -> Self {
+        self.quota = Some((per_key.into(), shaping.into()));
+        self.policy.shapes = true;
+        self
+    }
+
+    /// Names the shaping topic, in place of `<topic>-shaping`.
+    pub fn shaping_topic(mut self, topic: impl Into<String>) -> Self {
+        self.policy.shaping_topic = Some(topic.into());
+        self
+    }
+
+    /// Checks the settings and the topics, and starts to join the group.
+    ///
+    /// # Errors
+    /// For a bad setting, an unreachable cluster, refused credentials, or a missing topic, be it
+    /// one to read or a retry, shaping or dead-letter topic.
+    pub async fn connect(self) -> Result<KafkaSource, Error> {
+        background::unblock(|| connect::connect(self)).await
+    }
+}

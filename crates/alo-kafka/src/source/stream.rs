@@ -1,0 +1,139 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use alo::adapter::{Assignment, Intake};
+use alo::{Ack, Alo, AloStream, Control, Live, Message, Rate};
+
+use super::handoff::{Handoff, Run};
+use super::quota::KeyQuota;
+use super::reroute::Outbox;
+use crate::Record;
+
+/// A stream of [`Record`]s, from [`SourceBuilder::connect`](crate::SourceBuilder::connect).
+///
+/// Membership and commits are kept up by a thread of its own, however slowly the stream is read.
+#[must_use = "streams do nothing unless they are run"]
+pub struct KafkaSource {
+    /// One for each consumer: a source for a bucket has a second one for its other topics.
+    readers: Vec<Reader>,
+    turn: usize,
+    control: Control,
+}
+
+pub(super) struct Reader {
+    intake: Intake,
+    handoff: Arc<Handoff>,
+    run: Option<Run>,
+    quota: Option<(Live<Rate>, KeyQuota)>,
+}
+
+impl KafkaSource {
+    pub(super) fn new(readers: Vec<Reader>) -> Self {
+        let controls = readers.iter().map(|reader| reader.intake.control());
+        Self {
+            control: controls.fold(Control::default(), |all, one| all.and(&one)),
+            readers,
+            turn: 0,
+        }
+    }
+
+    fn poll_in_turn(&mut self, cx: &mut Context<'_>) -> Poll<Option<Alo<Record>>> {
+        let mut result = Poll::Ready(None);
+        for _ in 0..self.readers.len() {
+            self.turn = (self.turn + 1) % self.readers.len();
+            let reader = &mut self.readers[self.turn];
+            match reader.poll_record(cx) {
+                Poll::Pending => result = Poll::Pending,
+                Poll::Ready(None) => {
+                    if let Some(error) = reader.intake.control().failure() {
+                        self.control.fail(error);
+                    }
+                }
+                record => return record,
+            }
+        }
+        result
+    }
+}
+
+impl AloStream for KafkaSource {
+    type Value = Record;
+
+    #[inline]
+    fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<Record>>> {
+        let this = self.get_mut();
+        match &mut this.readers[..] {
+            [only] => only.poll_record(cx),
+            _ => this.poll_in_turn(cx),
+        }
+    }
+
+    fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    fn holds(&self, assignment: &Assignment) -> bool {
+        self.readers.iter().any(|reader| {
+            let left = reader.run.as_ref().filter(|run| !run.indices.is_empty());
+            left.is_some_and(|run| run.assignment() == assignment)
+                || reader.handoff.holds(assignment)
+        })
+    }
+}
+
+impl Reader {
+    pub(super) fn new(intake: Intake, handoff: Arc<Handoff>, quota: Option<Live<Rate>>) -> Self {
+        Self {
+            intake,
+            handoff,
+            run: None,
+            quota: quota.map(|rate| (rate, KeyQuota::default())),
+        }
+    }
+
+    #[inline]
+    fn poll_record(&mut self, cx: &mut Context<'_>) -> Poll<Option<Alo<Record>>> {
+        // Records that are shaped never reach the operator that would make the task yield.
+        for _ in 0..1024 {
+            if !ready!(self.intake.poll_open(cx)) {
+                return Poll::Ready(None);
+            }
+            let current = self
+                .run
+                .as_mut()
+                .filter(|run| run.assignment().is_current());
+            let Some((index, run)) = current.and_then(|run| Some((run.indices.next()?, run)))
+            else {
+                self.run = None;
+                self.run = ready!(self.handoff.poll_run(cx));
+                if self.run.is_none() {
+                    self.intake.exhaust();
+                }
+                continue;
+            };
+            let (record, tracker) = (Record::new(&run.chunk, index), &run.tracker);
+            tracker.slots.hand_out(index);
+            if let Some((rate, quota)) = &mut self.quota
+                && let Some(key) = record.key().filter(|_| tracker.tenure.role.is_main())
+                && !quota.admit(key, &rate.get(), Instant::now())
+            {
+                let write = (tracker.tenure.member.policy).shape(&record, &tracker.tenure.role);
+                Outbox::post(&tracker.tenure, &tracker.slots, index, write);
+                continue;
+            }
+            let ack = Ack::new(Arc::<super::tracker::Tracker>::clone(tracker), index as u64);
+            return Poll::Ready(Some(self.intake.deliver(record, ack)));
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+impl fmt::Debug for KafkaSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KafkaSource").finish_non_exhaustive()
+    }
+}
