@@ -1,1 +1,23 @@
-//! What the examples share.
+//! What the examples share: an allocator, logging, and a Kafka cluster that needs no set-up.
+
+mod in_process;
+mod inspect;
+
+use tracing_subscriber::EnvFilter;
+
+pub use self::in_process::InProcessCluster;
+pub use self::inspect::{committed, create_missing_topics, written};
+
+/// librdkafka allocates each record on one thread and frees it on another, which glibc's `malloc`
+/// does slowly. mimalloc's `override` feature replaces it for C code too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Logs to standard error: warnings, or what `RUST_LOG` asks for.
+pub fn init_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .init();
+}
