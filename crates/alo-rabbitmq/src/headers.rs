@@ -1,0 +1,23 @@
+//! The headers that a source sets when it retries, dead-letters or republishes a message.
+//!
+//! Each replaces any earlier header of its name.
+
+/// How many attempts have failed, in decimal.
+pub const ATTEMPTS: &str = "alo-attempts";
+/// When a retry is due, in milliseconds since the Unix epoch. A dead letter has none.
+pub const DUE: &str = "alo-due";
+/// The text of the last error, at most 1,024 bytes.
+pub const ERROR: &str = "alo-error";
+/// The queue from which the message was read.
+pub const ORIGIN_QUEUE: &str = "alo-origin-queue";
+/// The exchange through which it first reached that queue.
+pub const ORIGIN_EXCHANGE: &str = "alo-origin-exchange";
+/// The routing key with which it first reached that queue.
+pub const ORIGIN_ROUTING_KEY: &str = "alo-origin-routing-key";
+/// Its `CC` header, which would send the copy to further queues.
+pub const ORIGIN_CC: &str = "alo-origin-cc";
+/// Its user id, which the broker accepts only from that user.
+pub const ORIGIN_USER_ID: &str = "alo-origin-user-id";
+
+/// Set by a quorum queue on a redelivery.
+pub(crate) const DELIVERY_COUNT: &str = "x-delivery-count";

@@ -1,0 +1,193 @@
+use std::sync::Arc;
+
+use alo::{Message, Origin, Partition};
+use bytes::Bytes;
+
+use super::{Properties, Value, wire};
+use crate::{SYSTEM, headers};
+
+/// A message read from a queue. Cheap to clone.
+///
+/// As a [`Message`], its key is its routing key, and its headers are those that hold text or
+/// bytes. [`properties`](Self::properties) has all of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delivery(Arc<Inner>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Inner {
+    queue: Partition,
+    tag: u64,
+    exchange: String,
+    routing_key: String,
+    redelivered: bool,
+    properties: Properties,
+    payload: Bytes,
+}
+
+impl Delivery {
+    /// Makes a delivery with no broker, for tests.
+    pub fn builder() -> DeliveryBuilder {
+        DeliveryBuilder(Inner {
+            queue: Partition::queue(SYSTEM, "test"),
+            tag: 1,
+            exchange: String::new(),
+            routing_key: String::new(),
+            redelivered: false,
+            properties: Properties::new(),
+            payload: Bytes::new(),
+        })
+    }
+
+    pub(crate) fn received(queue: Partition, delivery: lapin::message::Delivery) -> Self {
+        Self(Arc::new(Inner {
+            queue,
+            tag: delivery.delivery_tag,
+            exchange: delivery.exchange.into(),
+            routing_key: delivery.routing_key.into(),
+            redelivered: delivery.redelivered,
+            properties: wire::read_properties(&delivery.properties),
+            payload: delivery.data.into(),
+        }))
+    }
+
+    /// The queue from which it was read.
+    pub fn queue(&self) -> &str {
+        self.0.queue.name()
+    }
+
+    /// The exchange to which it was published. A retry shows that of its first delivery.
+    pub fn exchange(&self) -> &str {
+        (self.own_header(headers::ORIGIN_EXCHANGE)).unwrap_or(&self.0.exchange)
+    }
+
+    /// The routing key with which it was published. A retry shows that of its first delivery.
+    pub fn routing_key(&self) -> &str {
+        (self.own_header(headers::ORIGIN_ROUTING_KEY)).unwrap_or(&self.0.routing_key)
+    }
+
+    /// Whether the broker may have delivered it before.
+    pub fn is_redelivered(&self) -> bool {
+        self.0.redelivered
+    }
+
+    /// Its headers and AMQP properties.
+    pub fn properties(&self) -> &Properties {
+        &self.0.properties
+    }
+
+    /// The payload, to share without copying.
+    pub fn body(&self) -> &Bytes {
+        &self.0.payload
+    }
+
+    pub(crate) fn tag(&self) -> u64 {
+        self.0.tag
+    }
+
+    /// Whether a source has put it back at the tail of its queue, behind newer messages.
+    pub(crate) fn is_republished(&self) -> bool {
+        self.text(headers::ORIGIN_QUEUE) == Some(self.queue())
+    }
+
+    /// Whether it has come back from this queue's delay queues, and not from a replayed dead
+    /// letter or another queue's retry.
+    pub(crate) fn is_retry(&self) -> bool {
+        self.own_header(headers::DUE).is_some()
+    }
+
+    /// How often a quorum queue has had it back.
+    pub(crate) fn delivery_count(&self) -> i64 {
+        let count = self.0.properties.headers.get(headers::DELIVERY_COUNT);
+        count.and_then(Value::as_i64).unwrap_or(0)
+    }
+
+    fn own_header(&self, name: &str) -> Option<&str> {
+        self.text(name).filter(|_| self.is_republished())
+    }
+
+    fn text(&self, name: &str) -> Option<&str> {
+        self.0.properties.headers.get(name)?.as_str()
+    }
+}
+
+impl Message for Delivery {
+    fn payload(&self) -> Option<&[u8]> {
+        Some(&self.0.payload)
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        Some(self.routing_key().as_bytes())
+    }
+
+    fn headers(&self) -> Box<dyn Iterator<Item = (&str, &[u8])> + '_> {
+        let all = self.0.properties.headers.iter();
+        Box::new(all.filter_map(|(name, value)| Some((name.as_str(), value.as_bytes()?))))
+    }
+
+    fn header(&self, name: &str) -> Option<&[u8]> {
+        self.0.properties.headers.get(name)?.as_bytes()
+    }
+
+    fn origin(&self) -> Origin {
+        Origin::new(self.0.queue.clone(), self.0.tag)
+    }
+
+    fn failed_attempts(&self) -> u32 {
+        let attempts = self.text(headers::ATTEMPTS);
+        attempts.and_then(|text| text.parse().ok()).unwrap_or(0)
+    }
+}
+
+/// See [`Delivery::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DeliveryBuilder(Inner);
+
+impl DeliveryBuilder {
+    /// Sets the queue, which is `test` by default.
+    pub fn queue(mut self, queue: &str) -> Self {
+        self.0.queue = Partition::queue(SYSTEM, queue);
+        self
+    }
+
+    /// Sets the exchange.
+    pub fn exchange(mut self, exchange: impl Into<String>) -> Self {
+        self.0.exchange = exchange.into();
+        self
+    }
+
+    /// Sets the routing key.
+    pub fn routing_key(mut self, routing_key: impl Into<String>) -> Self {
+        self.0.routing_key = routing_key.into();
+        self
+    }
+
+    /// Marks it as redelivered.
+    pub fn redelivered(mut self) -> Self {
+        self.0.redelivered = true;
+        self
+    }
+
+    /// Sets the payload.
+    pub fn payload(mut self, payload: impl Into<Bytes>) -> Self {
+        self.0.payload = payload.into();
+        self
+    }
+
+    /// Sets a header.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.0.properties.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// Replaces all properties and headers.
+    pub fn properties(mut self, properties: Properties) -> Self {
+        self.0.properties = properties;
+        self
+    }
+
+    /// The delivery.
+    pub fn build(self) -> Delivery {
+        Delivery(Arc::new(self.0))
+    }
+}

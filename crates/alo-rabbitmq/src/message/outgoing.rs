@@ -1,0 +1,135 @@
+use alo::decorate::Context;
+use bytes::Bytes;
+
+use super::{Delivery, Properties, Value};
+use crate::headers;
+
+/// A message to publish.
+///
+/// ```
+/// use alo_rabbitmq::Outgoing;
+///
+/// let message = Outgoing::to("shop", "order.paid")
+///     .payload("7")
+///     .header("tenant", "acme")
+///     .with_properties(|p| p.with_message_id("order-7").with_priority(5));
+/// assert_eq!(message.properties().priority(), Some(5));
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Outgoing {
+    exchange: String,
+    routing_key: String,
+    payload: Bytes,
+    pub(crate) properties: Properties,
+}
+
+impl Outgoing {
+    /// An empty message for `exchange`, to be routed by `routing_key`.
+    pub fn to(exchange: impl Into<String>, routing_key: impl Into<String>) -> Self {
+        Self {
+            exchange: exchange.into(),
+            routing_key: routing_key.into(),
+            payload: Bytes::new(),
+            properties: Properties::new(),
+        }
+    }
+
+    /// An empty message for one queue, through the default exchange.
+    pub fn to_queue(queue: impl Into<String>) -> Self {
+        Self::to("", queue)
+    }
+
+    /// The payload, headers and properties of `delivery`, for another destination.
+    ///
+    /// What the broker would act on again is left behind: `x-delivery-count` is dropped, and the
+    /// `CC` header and the user id move to [`headers::ORIGIN_CC`] and [`headers::ORIGIN_USER_ID`].
+    pub fn copy(
+        delivery: &Delivery,
+        exchange: impl Into<String>,
+        routing_key: impl Into<String>,
+    ) -> Self {
+        let mut properties = delivery.properties().clone();
+        properties.headers.remove(headers::DELIVERY_COUNT);
+        if let Some(cc) = properties.headers.remove("CC") {
+            properties = properties.with_header(headers::ORIGIN_CC, cc);
+        }
+        if let Some(user) = properties.user_id.take() {
+            properties = properties.with_header(headers::ORIGIN_USER_ID, &*user);
+        }
+        Self {
+            properties,
+            payload: delivery.body().clone(),
+            ..Self::to(exchange, routing_key)
+        }
+    }
+
+    /// Sets the payload.
+    pub fn payload(mut self, payload: impl Into<Bytes>) -> Self {
+        self.payload = payload.into();
+        self
+    }
+
+    /// Sets the payload to `value` as JSON, and the content type to match.
+    ///
+    /// # Errors
+    /// A codec error, if `value` has no JSON form.
+    #[cfg(feature = "json")]
+    pub fn json<T: serde::Serialize + ?Sized>(self, value: &T) -> Result<Self, alo::Error> {
+        let payload = serde_json::to_vec(value).map_err(|cause| {
+            alo::Error::new(alo::ErrorKind::Codec, "the value has no JSON form").caused_by(cause)
+        })?;
+        let typed = self.with_properties(|p| p.with_content_type("application/json"));
+        Ok(typed.payload(payload))
+    }
+
+    /// Sets the payload to `value` as protobuf, and the content type to match.
+    #[cfg(feature = "prost")]
+    pub fn protobuf(self, value: &impl prost::Message) -> Self {
+        self.with_properties(|p| p.with_content_type("application/x-protobuf"))
+            .payload(value.encode_to_vec())
+    }
+
+    /// Sets a header, in place of any of that name.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.properties.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// Changes the headers and AMQP properties.
+    pub fn with_properties(mut self, change: impl FnOnce(Properties) -> Properties) -> Self {
+        self.properties = change(self.properties);
+        self
+    }
+
+    /// The exchange. The default exchange has the empty name.
+    pub fn exchange(&self) -> &str {
+        &self.exchange
+    }
+
+    /// The routing key.
+    pub fn routing_key(&self) -> &str {
+        &self.routing_key
+    }
+
+    /// The payload.
+    pub fn body(&self) -> &Bytes {
+        &self.payload
+    }
+
+    /// The headers and AMQP properties.
+    pub fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    /// Sets the headers by which decorators carry a trace on.
+    pub(crate) fn in_context(mut self, context: Option<&Context>) -> Self {
+        if let Some(context) = context {
+            context.write_headers(|name, value| {
+                let value = Value::Text(Bytes::copy_from_slice(value));
+                self.properties.headers.insert(name.to_owned(), value);
+            });
+        }
+        self
+    }
+}

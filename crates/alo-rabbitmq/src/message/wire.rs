@@ -1,0 +1,225 @@
+//! Our types into lapin's and back, within the protocol's limits.
+//!
+//! lapin panics on a name that is too long, and drops the connection for headers that outgrow a
+//! frame, so both are checked here first.
+
+use bytes::Bytes;
+use lapin::BasicProperties;
+use lapin::types::{AMQPValue, DecimalValue, FieldTable, ShortString, is_sendable_short_string};
+
+use super::{Properties, Table, Value};
+
+const TRANSIENT: u8 = 1;
+const PERSISTENT: u8 = 2;
+
+/// Room for a frame's fixed fields, and for what the broker adds before it delivers the message.
+const FRAME_RESERVE: usize = 1024;
+
+pub(crate) fn short(what: &str, text: &str) -> Result<ShortString, String> {
+    match is_sendable_short_string(text) {
+        true => Ok(text.into()),
+        false => Err(format!(
+            "{what} must be at most 255 bytes with no NUL, and {:?} has {} bytes",
+            &text[..text.floor_char_boundary(40)],
+            text.len(),
+        )),
+    }
+}
+
+/// As [`short`], where the broker would read the empty string as "choose for me".
+pub(crate) fn name(what: &str, text: &str) -> Result<ShortString, String> {
+    match text.is_empty() {
+        true => Err(format!("{what} must not be empty")),
+        false => short(what, text),
+    }
+}
+
+pub(crate) fn table(table: &Table) -> Result<FieldTable, String> {
+    let mut fields = FieldTable::default();
+    for (name, field) in table {
+        fields.insert(short("a header or argument name", name)?, value(field)?);
+    }
+    Ok(fields)
+}
+
+fn value(field: &Value) -> Result<AMQPValue, String> {
+    Ok(match *field {
+        Value::Void => AMQPValue::Void,
+        Value::Bool(b) => AMQPValue::Boolean(b),
+        Value::I8(n) => AMQPValue::ShortShortInt(n),
+        Value::U8(n) => AMQPValue::ShortShortUInt(n),
+        Value::I16(n) => AMQPValue::ShortInt(n),
+        Value::U16(n) => AMQPValue::ShortUInt(n),
+        Value::I32(n) => AMQPValue::LongInt(n),
+        Value::U32(n) => AMQPValue::LongUInt(n),
+        Value::I64(n) => AMQPValue::LongLongInt(n),
+        Value::F32(x) => AMQPValue::Float(x),
+        Value::F64(x) => AMQPValue::Double(x),
+        Value::Decimal { scale, value } => AMQPValue::DecimalValue(DecimalValue { scale, value }),
+        Value::Timestamp(seconds) => AMQPValue::Timestamp(seconds),
+        Value::Text(ref text) => AMQPValue::LongString(text.to_vec().into()),
+        Value::Bytes(ref bytes) => AMQPValue::ByteArray(bytes.to_vec().into()),
+        Value::Array(ref items) => {
+            let items: Result<Vec<_>, _> = items.iter().map(value).collect();
+            AMQPValue::FieldArray(items?.into())
+        }
+        Value::Table(ref nested) => AMQPValue::FieldTable(table(nested)?),
+    })
+}
+
+fn table_size(table: &Table) -> usize {
+    let entry = |(name, field): (&String, _)| 1 + name.len() + value_size(field);
+    4 + table.iter().map(entry).sum::<usize>()
+}
+
+fn value_size(field: &Value) -> usize {
+    1 + match field {
+        Value::Void => 0,
+        Value::Bool(_) | Value::I8(_) | Value::U8(_) => 1,
+        Value::I16(_) | Value::U16(_) => 2,
+        Value::I32(_) | Value::U32(_) | Value::F32(_) => 4,
+        Value::Decimal { .. } => 5,
+        Value::I64(_) | Value::F64(_) | Value::Timestamp(_) => 8,
+        Value::Text(bytes) | Value::Bytes(bytes) => 4 + bytes.len(),
+        Value::Array(items) => 4 + items.iter().map(value_size).sum::<usize>(),
+        Value::Table(nested) => table_size(nested),
+    }
+}
+
+fn read_table(fields: &FieldTable) -> Table {
+    let entry = |(name, field): (&ShortString, _)| (name.as_str().to_owned(), read_value(field));
+    fields.into_iter().map(entry).collect()
+}
+
+fn read_value(field: &AMQPValue) -> Value {
+    match *field {
+        AMQPValue::Void => Value::Void,
+        AMQPValue::Boolean(b) => Value::Bool(b),
+        AMQPValue::ShortShortInt(n) => Value::I8(n),
+        AMQPValue::ShortShortUInt(n) => Value::U8(n),
+        AMQPValue::ShortInt(n) => Value::I16(n),
+        AMQPValue::ShortUInt(n) => Value::U16(n),
+        AMQPValue::LongInt(n) => Value::I32(n),
+        AMQPValue::LongUInt(n) => Value::U32(n),
+        AMQPValue::LongLongInt(n) => Value::I64(n),
+        AMQPValue::Float(x) => Value::F32(x),
+        AMQPValue::Double(x) => Value::F64(x),
+        AMQPValue::DecimalValue(DecimalValue { scale, value }) => Value::Decimal { scale, value },
+        AMQPValue::Timestamp(seconds) => Value::Timestamp(seconds),
+        AMQPValue::ShortString(ref text) => text.as_str().into(),
+        AMQPValue::LongString(ref text) => Value::Text(Bytes::copy_from_slice(text.as_bytes())),
+        AMQPValue::ByteArray(ref bytes) => bytes.as_slice().into(),
+        AMQPValue::FieldArray(ref items) => {
+            Value::Array(items.into_iter().map(read_value).collect())
+        }
+        AMQPValue::FieldTable(ref nested) => Value::Table(read_table(nested)),
+    }
+}
+
+macro_rules! properties {
+    ($($text:ident, $with:ident;)*) => {
+        pub(crate) fn read_properties(theirs: &BasicProperties) -> Properties {
+            Properties {
+                headers: theirs.headers().as_ref().map(read_table).unwrap_or_default(),
+                persistent: theirs.delivery_mode().map(|mode| mode == PERSISTENT),
+                priority: *theirs.priority(),
+                timestamp: *theirs.timestamp(),
+                $($text: theirs.$text().as_ref().map(|text| text.as_str().into()),)*
+            }
+        }
+
+        /// They must fit in one frame of `frame_max` bytes.
+        pub(crate) fn properties(
+            ours: &Properties,
+            frame_max: usize,
+        ) -> Result<BasicProperties, String> {
+            let mode = if ours.persistent == Some(false) { TRANSIENT } else { PERSISTENT };
+            let mut theirs = BasicProperties::default().with_delivery_mode(mode);
+            let mut size = table_size(&ours.headers);
+            $(if let Some(text) = &ours.$text {
+                size += 1 + text.len();
+                theirs = theirs.$with(short(concat!("`", stringify!($text), "`"), text)?);
+            })*
+            let limit = frame_max.saturating_sub(FRAME_RESERVE);
+            if size > limit {
+                return Err(format!(
+                    "its headers and properties take {size} bytes, and the limit is {limit}"
+                ));
+            }
+            if !ours.headers.is_empty() {
+                theirs = theirs.with_headers(table(&ours.headers)?);
+            }
+            if let Some(priority) = ours.priority {
+                theirs = theirs.with_priority(priority);
+            }
+            if let Some(timestamp) = ours.timestamp {
+                theirs = theirs.with_timestamp(timestamp);
+            }
+            Ok(theirs)
+        }
+    };
+}
+
+properties! {
+    content_type, with_content_type;
+    content_encoding, with_content_encoding;
+    correlation_id, with_correlation_id;
+    reply_to, with_reply_to;
+    expiration, with_expiration;
+    message_id, with_message_id;
+    kind, with_type;
+    user_id, with_user_id;
+    app_id, with_app_id;
+    cluster_id, with_cluster_id;
+}
+
+#[cfg(test)]
+mod tests {
+    use lapin::types::generation::gen_field_table;
+    use proptest::collection::{btree_map, vec};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn any_value() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![
+            Just(Value::Void),
+            any::<bool>().prop_map(Value::from),
+            any::<i8>().prop_map(Value::from),
+            any::<u8>().prop_map(Value::from),
+            any::<i16>().prop_map(Value::from),
+            any::<u16>().prop_map(Value::from),
+            any::<i32>().prop_map(Value::from),
+            any::<u32>().prop_map(Value::from),
+            any::<i64>().prop_map(Value::from),
+            (-1e9f32..1e9).prop_map(Value::from),
+            (-1e9f64..1e9).prop_map(Value::from),
+            any::<(u8, u32)>().prop_map(|(scale, value)| Value::Decimal { scale, value }),
+            any::<u64>().prop_map(Value::Timestamp),
+            any::<Vec<u8>>().prop_map(|bytes| Value::Text(bytes.into())),
+            any::<Vec<u8>>().prop_map(Value::from),
+        ];
+        leaf.prop_recursive(3, 20, 4, |inner| {
+            prop_oneof![
+                vec(inner.clone(), 0..4).prop_map(Value::from),
+                btree_map("[a-zé]{0,5}", inner, 0..4).prop_map(Value::from),
+            ]
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn tables_survive_and_their_size_is_exact(ours in btree_map("[a-z]{0,5}", any_value(), 0..6)) {
+            let theirs = table(&ours).unwrap();
+            let written = gen_field_table(&theirs)(Vec::new().into()).unwrap().write;
+            prop_assert_eq!(table_size(&ours), written.len());
+            prop_assert_eq!(read_table(&theirs), ours);
+        }
+
+        #[test]
+        fn a_name_of_any_length_is_taken_or_refused(text in "[aé\0]{0,300}") {
+            let fits = text.len() <= 255 && !text.contains('\0');
+            prop_assert_eq!(short("a name", &text).is_ok(), fits);
+        }
+    }
+}

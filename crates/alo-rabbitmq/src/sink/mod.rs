@@ -1,0 +1,110 @@
+//! Publishing, with confirms.
+
+mod flight;
+mod publisher;
+mod session;
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use alo::{Alo, Error};
+use futures::Sink;
+
+pub(crate) use self::publisher::Publisher;
+use self::session::Session;
+use crate::connection::Connector;
+use crate::{Outgoing, RabbitMq};
+
+/// Unconfirmed payloads are kept, to be sent again, so their size is bounded too.
+const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
+
+/// See [`RabbitMq::sink`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SinkBuilder {
+    client: RabbitMq,
+    max_in_flight: usize,
+    mandatory: bool,
+}
+
+impl SinkBuilder {
+    pub(crate) fn new(client: RabbitMq) -> Self {
+        Self {
+            client,
+            max_in_flight: 4096,
+            mandatory: true,
+        }
+    }
+
+    /// How many publishes may await their confirms: 4,096 by default. The sink also waits while
+    /// their payloads pass 32 MiB.
+    pub fn max_in_flight(mut self, messages: usize) -> Self {
+        self.max_in_flight = messages;
+        self
+    }
+
+    /// Lets the broker discard a message that no queue is bound for, and counts it as done.
+    pub fn discard_unroutable(mut self) -> Self {
+        self.mandatory = false;
+        self
+    }
+
+    /// Connects and declares the topology.
+    ///
+    /// # Errors
+    /// A setting is wrong, no address answers, or the broker refuses the user or a declaration.
+    pub async fn connect(self) -> Result<RabbitMqSink, Error> {
+        if self.max_in_flight == 0 {
+            return Err(Error::config("`max_in_flight` must be at least 1, not 0"));
+        }
+        let connector = Connector::new(&self.client)?;
+        let session = Session::open(&connector).await?;
+        Ok(RabbitMqSink {
+            publisher: Publisher::spawn(connector, Some(session), self.mandatory),
+            max_in_flight: self.max_in_flight,
+        })
+    }
+}
+
+/// Publishes each message, and acks it when the broker confirms it.
+///
+/// A message that is unroutable, refused or over the protocol's limits is nacked, and the others
+/// go on. After a reconnect, unconfirmed messages are sent again, in order. Dropping the sink
+/// releases them.
+#[must_use]
+pub struct RabbitMqSink {
+    publisher: Publisher,
+    max_in_flight: usize,
+}
+
+impl Sink<Alo<Outgoing>> for RabbitMqSink {
+    type Error = Error;
+
+    fn poll_ready(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        (self.publisher).poll_below(cx, self.max_in_flight, MAX_BYTES_IN_FLIGHT)
+    }
+
+    fn start_send(self: Pin<&mut Self>, message: Alo<Outgoing>) -> Result<(), Error> {
+        let (outgoing, mut ack) = message.into_parts();
+        match ack.start() {
+            true => self.publisher.send(outgoing.in_context(ack.context()), ack),
+            false => ack.release(),
+        }
+        Ok(())
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.publisher.poll_below(cx, 1, usize::MAX)
+    }
+
+    fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.publisher.poll_close(cx)
+    }
+}
+
+impl fmt::Debug for RabbitMqSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RabbitMqSink").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,256 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use alo::Error;
+use alo::adapter::Link;
+use futures::task::AtomicWaker;
+
+use super::driver::{Driver, Plan};
+use super::policy::{self, LastResort, Policy};
+use super::{RabbitMqSource, Shared, Tenures};
+use crate::connection::Connector;
+use crate::message::wire;
+use crate::sink::Publisher;
+use crate::{RabbitMq, Topology};
+
+/// What RabbitMQ 4 gives a quorum queue that sets none.
+const DEFAULT_DELIVERY_LIMIT: u32 = 20;
+
+/// Within what the broker accepts as a time to live.
+const MAX_DELAY: Duration = Duration::from_secs(49 * 24 * 60 * 60);
+
+const MAX_RETRIES: usize = 10_000;
+
+/// See [`RabbitMq::source`].
+///
+/// By default a nack fails the pipeline, and the message stays in its queue. Otherwise it is
+/// [retried](Self::retry), then [dead-lettered](Self::dead_letter), and with no dead-letter queue
+/// [skipped](Self::skip_nacks), [requeued](Self::requeue_nacks) or [rejected](Self::reject_nacks),
+/// whichever was chosen last.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SourceBuilder {
+    client: RabbitMq,
+    queues: Vec<String>,
+    prefetch: u16,
+    until_caught_up: bool,
+    delays: Vec<Duration>,
+    retry_queue: Option<String>,
+    dead_letter: Option<String>,
+    last_resort: LastResort,
+    requeue_delay: Duration,
+    delivery_limit: DeliveryLimit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum DeliveryLimit {
+    Assumed,
+    Given(u32),
+    Ignored,
+}
+
+impl SourceBuilder {
+    pub(crate) fn new(client: RabbitMq, queue: String) -> Self {
+        Self {
+            client,
+            queues: vec![queue],
+            prefetch: 1000,
+            until_caught_up: false,
+            delays: Vec::new(),
+            retry_queue: None,
+            dead_letter: None,
+            last_resort: LastResort::Fail,
+            requeue_delay: Duration::from_secs(1),
+            delivery_limit: DeliveryLimit::Assumed,
+        }
+    }
+
+    /// Reads this queue too.
+    pub fn queue(mut self, queue: impl Into<String>) -> Self {
+        let queue = queue.into();
+        if !self.queues.contains(&queue) {
+            self.queues.push(queue);
+        }
+        self
+    }
+
+    /// Reads these queues too.
+    pub fn queues(self, queues: impl IntoIterator<Item: Into<String>>) -> Self {
+        queues.into_iter().fold(self, Self::queue)
+    }
+
+    /// How many unsettled messages the broker sends from each queue: 1,000 by default. A batch,
+    /// compaction or window can hold no more than this.
+    pub fn prefetch(mut self, messages: u16) -> Self {
+        self.prefetch = messages;
+        self
+    }
+
+    /// Ends the stream once every queue is empty. Retries that are not yet due stay where they are.
+    pub fn until_caught_up(mut self) -> Self {
+        self.until_caught_up = true;
+        self
+    }
+
+    /// Delivers a nacked message again after each of these delays in turn, unless its error is
+    /// [permanent](alo::permanent). This gives up key order.
+    ///
+    /// The message waits on the broker, in a quorum queue that the source declares.
+    pub fn retry(mut self, delays: impl IntoIterator<Item = Duration>) -> Self {
+        // One past the limit, so that an endless iterator is an error and not a hang.
+        self.delays = delays.into_iter().take(MAX_RETRIES + 1).collect();
+        self
+    }
+
+    /// Names the delay queue: `<queue>-retry` by default. With several distinct delays each has
+    /// its own, such as `orders-retry-500ms` and `orders-retry-30s`.
+    pub fn retry_queue(mut self, name: impl Into<String>) -> Self {
+        self.retry_queue = Some(name.into());
+        self
+    }
+
+    /// Moves a message that has no retry left to this queue, with its origin and error in
+    /// [`headers`](crate::headers). The queue must exist or be in the topology.
+    pub fn dead_letter(mut self, queue: impl Into<String>) -> Self {
+        self.dead_letter = Some(queue.into());
+        self
+    }
+
+    /// Acks a nacked message, which discards it. Each is logged and counted.
+    pub fn skip_nacks(mut self) -> Self {
+        self.last_resort = LastResort::Skip;
+        self
+    }
+
+    /// Gives a nacked message back to its queue after the [delay](Self::requeue_delay), as often
+    /// as it fails. This gives up key order.
+    pub fn requeue_nacks(mut self) -> Self {
+        self.last_resort = LastResort::Requeue;
+        self
+    }
+
+    /// Rejects a nacked message. The broker moves it to the queue's dead-letter exchange, and
+    /// discards it if there is none.
+    pub fn reject_nacks(mut self) -> Self {
+        self.last_resort = LastResort::Reject;
+        self
+    }
+
+    /// How long a requeued or released message is held before it goes back: 1 s by default. It
+    /// counts against the prefetch meanwhile.
+    pub fn requeue_delay(mut self, delay: Duration) -> Self {
+        self.requeue_delay = delay;
+        self
+    }
+
+    /// The delivery limit of the quorum queues, which AMQP cannot read: 20 by default, and none
+    /// for a [`Queue::quorum`](crate::Queue::quorum) in the topology.
+    ///
+    /// A message that has used half of it is published again at the tail of its queue, so that the
+    /// broker does not drop it.
+    pub fn delivery_limit(mut self, limit: u32) -> Self {
+        self.delivery_limit = DeliveryLimit::Given(limit);
+        self
+    }
+
+    /// Never republishes, for a queue that has no delivery limit or that dead-letters at it.
+    pub fn ignore_delivery_limit(mut self) -> Self {
+        self.delivery_limit = DeliveryLimit::Ignored;
+        self
+    }
+
+    /// Connects, declares the topology and the delay queues, and starts to prefetch.
+    ///
+    /// # Errors
+    /// A setting is wrong, no address answers, the broker refuses the user or a declaration, or a
+    /// queue or the dead-letter queue does not exist.
+    pub async fn connect(self) -> Result<RabbitMqSource, Error> {
+        self.check().map_err(Error::config)?;
+        let plan = self.plan()?;
+        let session = plan.connect(true).await?;
+
+        let (link, intake) = Link::new();
+        if !plan.queues.iter().all(|(_, policy)| policy.always_fails()) {
+            link.recover_from_nacks();
+        }
+        let shared = Arc::new(Shared {
+            link,
+            prefetch: self.prefetch,
+            publisher: Publisher::on_demand(plan.connector.without_topology()),
+            stream: AtomicWaker::new(),
+        });
+        let tenures = Tenures::default();
+        Driver::spawn(plan, Arc::clone(&shared), Arc::clone(&tenures), session);
+        Ok(RabbitMqSource {
+            intake,
+            shared,
+            tenures,
+            turn: 0,
+            until_caught_up: self.until_caught_up,
+        })
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        if self.prefetch == 0 {
+            Err("`prefetch` must be at least 1: to the broker, 0 means no limit")
+        } else if self.delivery_limit == DeliveryLimit::Given(0) {
+            Err("`delivery_limit` must be at least 1: for none, use `ignore_delivery_limit`")
+        } else if self.requeue_delay.is_zero() || self.requeue_delay > MAX_DELAY {
+            Err("`requeue_delay` must be more than zero and at most 49 days")
+        } else if self.delays.len() > MAX_RETRIES {
+            Err("`retry` takes at most 10,000 delays")
+        } else if self.delays.iter().any(|delay| *delay > MAX_DELAY) {
+            Err("each delay of `retry` must be at most 49 days")
+        } else if self.retry_queue.is_some() && self.delays.is_empty() {
+            Err("`retry_queue` has no effect without `retry`")
+        } else if self.retry_queue.is_some() && self.queues.len() > 1 {
+            Err("`retry_queue` needs a source of one queue: a delay queue leads back to only one")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn plan(&self) -> Result<Plan, Error> {
+        let name = |text: &String| wire::name("a queue's name", text).map_err(Error::config);
+        let (mut queues, mut delay_queues) = (Vec::new(), Topology::new());
+        for queue in &self.queues {
+            let policy = self.policy(queue);
+            let retries = policy.retries.iter().map(|(_, name)| name);
+            let mut destinations = retries.clone().chain(&self.dead_letter);
+            if let Some(both) = destinations.find(|name| self.queues.contains(name)) {
+                return Err(Error::config(format!(
+                    "the source reads queue {both}, so it cannot also send failed messages there"
+                )));
+            }
+            if let Some(both) = { retries }.find(|name| self.dead_letter.as_ref() == Some(name)) {
+                return Err(Error::config(format!(
+                    "queue {both} cannot be both the retry queue and the dead-letter queue"
+                )));
+            }
+            delay_queues = (policy.delay_queues(queue)).fold(delay_queues, Topology::queue);
+            queues.push((name(queue)?, Arc::new(policy)));
+        }
+        Ok(Plan {
+            connector: Connector::new(&self.client.clone().topology(delay_queues))?,
+            queues,
+            dead_letter: self.dead_letter.as_ref().map(name).transpose()?,
+            prefetch: self.prefetch,
+        })
+    }
+
+    fn policy(&self, queue: &str) -> Policy {
+        let base = (self.retry_queue.clone()).unwrap_or_else(|| format!("{queue}-retry"));
+        Policy {
+            retries: policy::retries(&base, &self.delays),
+            dead_letter: self.dead_letter.clone(),
+            last_resort: self.last_resort,
+            requeue_delay: self.requeue_delay,
+            delivery_limit: match self.delivery_limit {
+                DeliveryLimit::Given(limit) => Some(limit),
+                DeliveryLimit::Ignored => None,
+                DeliveryLimit::Assumed if self.client.topology.is_unlimited(queue) => None,
+                DeliveryLimit::Assumed => Some(DEFAULT_DELIVERY_LIMIT),
+            },
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Reading queues.
+//!
+//! `ledger`, `policy` and `depth` decide and do no I/O. A `tenure` holds one queue's unsettled
+//! deliveries, a `lane` drives its `channel`, and the `driver` replaces them all on a reconnect.
+
+mod builder;
+mod channel;
+mod depth;
+mod driver;
+mod lane;
+mod ledger;
+mod policy;
+mod tenure;
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use alo::adapter::{Assignment, Intake, Link};
+use alo::{Ack, Alo, AloStream, Control};
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+
+pub use self::builder::SourceBuilder;
+use self::tenure::Tenure;
+use crate::Delivery;
+use crate::sink::Publisher;
+
+/// What outlasts a connection.
+struct Shared {
+    link: Link,
+    prefetch: u16,
+    /// Publishes retries, dead letters, and copies of messages near a delivery limit.
+    publisher: Publisher,
+    stream: AtomicWaker,
+}
+
+/// The present tenure of each queue.
+type Tenures = Arc<Mutex<Vec<Arc<Tenure>>>>;
+
+/// The deliveries of one or more queues, which take turns.
+///
+/// An ack goes to the broker at once. A released message goes back to its queue, and a nacked one
+/// follows the policy set on the [`SourceBuilder`].
+#[must_use = "streams do nothing unless they are run"]
+pub struct RabbitMqSource {
+    intake: Intake,
+    shared: Arc<Shared>,
+    tenures: Tenures,
+    turn: usize,
+    until_caught_up: bool,
+}
+
+impl RabbitMqSource {
+    fn next(&mut self) -> Option<(Delivery, Ack)> {
+        let tenures = self.tenures.lock();
+        (0..tenures.len()).find_map(|_| {
+            self.turn = (self.turn + 1) % tenures.len();
+            tenures[self.turn].hand_out()
+        })
+    }
+
+    fn is_caught_up(&self) -> bool {
+        let tenures = self.tenures.lock();
+        !tenures.is_empty() && tenures.iter().all(|tenure| tenure.is_caught_up())
+    }
+}
+
+impl AloStream for RabbitMqSource {
+    type Value = Delivery;
+
+    fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<Delivery>>> {
+        let this = self.get_mut();
+        if !ready!(this.intake.poll_open(cx)) {
+            return Poll::Ready(None);
+        }
+        let next = this.next().or_else(|| {
+            this.shared.stream.register(cx.waker());
+            this.next()
+        });
+        match next {
+            Some((delivery, ack)) => Poll::Ready(Some(this.intake.deliver(delivery, ack))),
+            None if this.until_caught_up && this.is_caught_up() => {
+                this.intake.exhaust();
+                Poll::Ready(None)
+            }
+            None => Poll::Pending,
+        }
+    }
+
+    fn control(&self) -> Control {
+        self.intake.control()
+    }
+
+    fn holds(&self, assignment: &Assignment) -> bool {
+        let tenures = self.tenures.lock();
+        (tenures.iter()).any(|tenure| tenure.assignment == *assignment && tenure.has_buffered())
+    }
+}
+
+impl fmt::Debug for RabbitMqSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RabbitMqSource").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,338 @@
+//! One queue on one channel, as the stream, the acks and the driver share it.
+//!
+//! An ack holds its tenure, and a new channel gets a new one. So a tag can only ever be sent on
+//! the channel that issued it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Weak};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use alo::adapter::{Acknowledger, Assignment, Supply};
+use alo::decorate::Context;
+use alo::{Ack, Error, ErrorKind, Origin, Outcome, Partition};
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Shared;
+use super::depth::Depth;
+use super::ledger::{Ledger, Verdict};
+use super::policy::{Decision, LastResort, Policy, Reason};
+use crate::connection::Fault;
+use crate::{Delivery, Outgoing, SYSTEM};
+
+/// Marks the token of a delivery that newer ones may have passed. Tags never get this high.
+const RETRY: u64 = 1 << 63;
+
+pub(super) struct Tenure {
+    pub(super) assignment: Assignment,
+    pub(super) driver: AtomicWaker,
+    this: Weak<Self>,
+    source: Arc<Shared>,
+    policy: Arc<Policy>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) ledger: Ledger,
+    pub(super) depth: Depth,
+    /// The prefetch counts for each consumer, and the present one got the tags after this.
+    pub(super) consumer_since: u64,
+    /// Received, and not yet handed out.
+    buffer: VecDeque<Delivery>,
+    /// Handed out at these times. The delivery is kept only if a nack may copy it.
+    out: BTreeMap<u64, (Instant, Option<Delivery>)>,
+    /// To go back to the queue at these times, in order.
+    requeues: VecDeque<(Instant, u64)>,
+    /// How many copies await their confirms.
+    moving: usize,
+    /// As last reported.
+    supply: Option<Supply>,
+}
+
+impl State {
+    /// Whether a verdict that the broker should hear may still come.
+    pub(super) fn expects_verdicts(&self) -> bool {
+        !self.out.is_empty() || self.moving > 0
+    }
+
+    /// Gives back what has not been handed out.
+    pub(super) fn requeue_buffer(&mut self) {
+        while let Some(delivery) = self.buffer.pop_front() {
+            self.requeue(delivery.tag());
+        }
+    }
+
+    /// Gives back what has waited long enough, and tells when there will be more.
+    pub(super) fn requeue_due(&mut self, now: Instant) -> Option<Instant> {
+        while let Some((_, tag)) = self.requeues.pop_front_if(|(due, _)| *due <= now) {
+            self.requeue(tag);
+        }
+        self.requeues.front().map(|(due, _)| *due)
+    }
+
+    fn requeue(&mut self, tag: u64) {
+        self.ledger.settle(tag, Verdict::Requeue);
+        self.depth.disturbed();
+    }
+}
+
+impl Tenure {
+    pub(super) fn new(source: &Arc<Shared>, queue: &str, policy: &Arc<Policy>) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            this: Weak::clone(this),
+            assignment: source.link.assign(Partition::queue(SYSTEM, queue)),
+            driver: AtomicWaker::new(),
+            source: Arc::clone(source),
+            policy: Arc::clone(policy),
+            state: Mutex::default(),
+        })
+    }
+
+    pub(super) fn partition(&self) -> &Partition {
+        self.assignment.partition()
+    }
+
+    /// Changes the state. The supply follows under the same lock, so a window that has just acked
+    /// never finds the prefetch still full.
+    pub(super) fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        let prefetch = usize::from(self.source.prefetch);
+        let ledger = &state.ledger;
+        let supply =
+            if ledger.open() >= prefetch && ledger.open_after(state.consumer_since) >= prefetch {
+                Supply::PrefetchFull(prefetch as u64)
+            } else if state.depth.is_drained() && state.requeues.is_empty() && state.moving == 0 {
+                Supply::Drained
+            } else {
+                Supply::Backlog
+            };
+        if state.supply.replace(supply) != Some(supply) {
+            self.assignment.set_supply(supply);
+            if supply == Supply::Drained {
+                drop(state);
+                self.source.stream.wake();
+            }
+        }
+        result
+    }
+
+    /// Takes in what the channel has delivered, in order.
+    pub(super) fn receive(&self, deliveries: &mut Vec<Delivery>) -> Result<(), Fault> {
+        let mut worn = Vec::new();
+        let complete = self.change(|state| {
+            state.depth.disturbed();
+            for delivery in deliveries.drain(..) {
+                if !state.ledger.deliver(delivery.tag()) {
+                    return false;
+                }
+                match self.policy.on_delivery(&delivery) {
+                    None => state.buffer.push_back(delivery),
+                    Some(copy) => {
+                        state.moving += 1;
+                        worn.push((delivery.tag(), copy));
+                    }
+                }
+            }
+            true
+        });
+        if !complete {
+            return Err(Fault::passing("a delivery went missing in the client"));
+        }
+        if !worn.is_empty() {
+            tracing::warn!(
+                queue = self.partition().name(),
+                messages = worn.len(),
+                "republishing messages that are close to the queue's delivery limit"
+            );
+        }
+        for (tag, copy) in worn {
+            self.move_away(tag, Reason::DeliveryLimit, copy);
+        }
+        self.source.stream.wake();
+        Ok(())
+    }
+
+    pub(super) fn has_buffered(&self) -> bool {
+        !self.state.lock().buffer.is_empty()
+    }
+
+    /// Whether no delivery is on its way.
+    pub(super) fn is_quiet(&self) -> bool {
+        let state = self.state.lock();
+        state.depth.is_drained() || matches!(state.supply, Some(Supply::PrefetchFull(_)))
+    }
+
+    /// Whether everything that the queue had has been handed out.
+    pub(super) fn is_caught_up(&self) -> bool {
+        let state = self.state.lock();
+        state.buffer.is_empty() && state.supply == Some(Supply::Drained)
+    }
+
+    pub(super) fn hand_out(self: &Arc<Self>) -> Option<(Delivery, Ack)> {
+        if !self.assignment.is_current() || self.assignment.is_held() {
+            return None;
+        }
+        let mut state = self.state.lock();
+        let delivery = state.buffer.pop_front()?;
+        let kept = self.policy.copies().then(|| delivery.clone());
+        state.out.insert(delivery.tag(), (Instant::now(), kept));
+        drop(state);
+        let token = delivery.tag() | if delivery.is_republished() { RETRY } else { 0 };
+        Some((delivery, Ack::new(Arc::clone(self) as _, token)))
+    }
+
+    /// Refreshes the figures in `health`.
+    pub(super) fn report(&self) {
+        let state = self.state.lock();
+        self.assignment.report(|progress| {
+            progress.pending = state.out.len() as u64;
+            progress.lag = (state.depth.ready()).map(|ready| ready + state.ledger.open() as u64);
+            progress.oldest_unsettled = state.out.values().next().map(|(since, _)| *since);
+        });
+    }
+
+    /// The channel is gone, and the broker has taken back all that was unsettled.
+    pub(super) fn end(&self) {
+        self.assignment.cancel();
+        self.assignment
+            .report(|progress| *progress = Default::default());
+        self.state.lock().buffer.clear();
+    }
+
+    /// Ends a message's time with the user.
+    fn take_back(&self, tag: u64, then: impl FnOnce(&mut State)) {
+        self.change(|state| {
+            state.out.remove(&tag);
+            then(state);
+        });
+        self.driver.wake();
+    }
+
+    /// After a delay, since a message that fails at once would otherwise spin.
+    fn requeue_later(&self, tag: u64) {
+        self.take_back(tag, |state| {
+            let due = Instant::now() + self.policy.requeue_delay;
+            state.requeues.push_back((due, tag));
+        });
+    }
+
+    fn nacked(&self, tag: u64, error: Error) {
+        let kept = (self.state.lock().out.get_mut(&tag)).and_then(|(_, kept)| kept.take());
+        let decision = match kept {
+            Some(delivery) => self.policy.on_nack(&delivery, &error, epoch_millis()),
+            None => Decision::LastResort(self.policy.last_resort),
+        };
+        match decision {
+            Decision::Move(reason, copy) => {
+                match reason {
+                    Reason::Retry => tracing::debug!(%error, "retrying a message later"),
+                    _ => tracing::warn!(%error, "dead-lettering a message"),
+                }
+                self.take_back(tag, |state| state.moving += 1);
+                self.move_away(tag, reason, copy.in_context(Context::current().as_ref()));
+            }
+            Decision::LastResort(LastResort::Fail) => {
+                // It stays unacked, and goes back in its place when the channel closes.
+                self.source.link.fail(error);
+                self.take_back(tag, |_| {});
+            }
+            Decision::LastResort(LastResort::Skip) => {
+                tracing::warn!(%error, "skipping a message");
+                metrics::counter!("alo_skipped_total", "system" => SYSTEM).increment(1);
+                self.take_back(tag, |state| state.ledger.settle(tag, Verdict::Ack));
+            }
+            Decision::LastResort(LastResort::Requeue) => {
+                tracing::warn!(%error, "requeueing a message");
+                self.requeue_later(tag);
+            }
+            Decision::LastResort(LastResort::Reject) => {
+                tracing::warn!(%error, "rejecting a message");
+                self.take_back(tag, |state| state.ledger.settle(tag, Verdict::Reject));
+            }
+        }
+    }
+
+    /// Publishes `copy`, which the caller has counted as moving.
+    fn move_away(&self, tag: u64, reason: Reason, copy: Outgoing) {
+        if let Some(tenure) = self.this.upgrade() {
+            let ack = Ack::new(Arc::new(Move { tenure, reason }), tag);
+            self.source.publisher.send(copy, ack);
+        }
+    }
+}
+
+impl Acknowledger for Tenure {
+    fn settle(&self, token: u64, outcome: Outcome) {
+        let tag = token & !RETRY;
+        match outcome {
+            Outcome::Acked => self.take_back(tag, |state| state.ledger.settle(tag, Verdict::Ack)),
+            // A cancelled message is delivered again, and that delivery gets the verdict.
+            Outcome::Nacked(error) if !self.assignment.is_cancelled() => self.nacked(tag, error),
+            Outcome::Nacked(_) | Outcome::Released => self.requeue_later(tag),
+        }
+    }
+
+    fn assignment(&self, _: u64) -> Option<&Assignment> {
+        Some(&self.assignment)
+    }
+
+    fn position(&self, token: u64) -> u64 {
+        token & !RETRY
+    }
+
+    fn is_retry(&self, token: u64) -> bool {
+        token & RETRY != 0
+    }
+}
+
+/// Hears how the publish of a copy went. Only a confirm acks the original.
+struct Move {
+    tenure: Arc<Tenure>,
+    reason: Reason,
+}
+
+impl Acknowledger for Move {
+    fn settle(&self, tag: u64, outcome: Outcome) {
+        let Self { tenure, reason } = self;
+        let (counter, what) = match reason {
+            Reason::Retry => (Some("alo_retried_total"), "move it to its retry queue"),
+            Reason::DeadLetter => (Some("alo_dead_lettered_total"), "dead-letter it"),
+            Reason::DeliveryLimit => (None, "republish it before the queue's delivery limit"),
+        };
+        let failure = match &outcome {
+            Outcome::Acked => None,
+            Outcome::Nacked(error) => Some(error.clone()),
+            Outcome::Released => tenure.source.publisher.failure(),
+        };
+        if let Some(cause) = failure.filter(|_| !tenure.assignment.is_cancelled()) {
+            let error = Error::new(ErrorKind::Sink, format!("could not {what}")).caused_by(cause);
+            let origin = Origin::new(tenure.partition().clone(), tag);
+            tenure.source.link.fail(error.at(origin));
+        }
+        let confirmed = matches!(outcome, Outcome::Acked);
+        if let Some(counter) = counter.filter(|_| confirmed) {
+            metrics::counter!(counter, "system" => SYSTEM).increment(1);
+        }
+        tenure.change(|state| {
+            state.moving -= 1;
+            state.depth.disturbed();
+            if confirmed {
+                state.ledger.settle(tag, Verdict::Ack);
+            }
+        });
+        tenure.driver.wake();
+    }
+
+    /// With none, the copy is still sent after the pipeline has failed, as the drain expects.
+    fn assignment(&self, _: u64) -> Option<&Assignment> {
+        None
+    }
+}
+
+fn epoch_millis() -> u64 {
+    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
+    elapsed.map_or(0, |elapsed| elapsed.as_millis() as u64)
+}
