@@ -4,6 +4,7 @@
 //! functions panic when they fail, as assertions do, and its async ones never block the runtime on
 //! which the pipeline under test is running.
 
+mod amqp;
 mod groups;
 mod kafka;
 #[cfg(doctest)]
@@ -14,6 +15,7 @@ mod records;
 
 use std::time::Duration;
 
+pub use amqp::RabbitWitness;
 pub use groups::{Committed, Member};
 pub use kafka::{KafkaWitness, SASL_PASSWORD, SASL_USER};
 pub use private::{PrivateKafka, PrivateRabbit, rabbitmqctl};

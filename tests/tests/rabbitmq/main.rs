@@ -1,0 +1,93 @@
+//! The RabbitMQ source and sink, on classic and quorum queues of a real broker.
+
+mod connecting;
+mod faults;
+mod nacks;
+mod proxy;
+mod sink;
+mod source;
+
+use alo::{Alo, AloStream, Control, Message, State};
+use alo_rabbitmq::{Delivery, RabbitMq, RabbitMqSource};
+use alo_tests::{PATIENCE, RabbitWitness, eventually};
+
+/// Runs the body once for each kind of queue, as a test of its own.
+macro_rules! on_both_kinds {
+    ($(async fn $name:ident($kind:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            async fn check($kind: &str) $body
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[ignore = "needs RabbitMQ"]
+            async fn classic() {
+                check("classic").await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[ignore = "needs RabbitMQ"]
+            async fn quorum() {
+                check("quorum").await;
+            }
+        }
+    )*};
+}
+use on_both_kinds;
+
+async fn shared() -> (RabbitWitness, RabbitMq) {
+    let witness = RabbitWitness::shared().await;
+    let rabbit = RabbitMq::new(witness.uri());
+    (witness, rabbit)
+}
+
+/// A queue that holds the numbers below `count`.
+async fn filled(kind: &str, count: u64) -> (RabbitWitness, RabbitMq, String) {
+    let (witness, rabbit) = shared().await;
+    let queue = witness.queue(kind).await;
+    witness.fill(&queue, 0..count).await;
+    (witness, rabbit, queue)
+}
+
+fn number(delivery: &Delivery) -> u64 {
+    let text = str::from_utf8(delivery.payload().unwrap()).unwrap();
+    text.parse().unwrap()
+}
+
+async fn soon<T>(future: impl Future<Output = T>) -> T {
+    let result = tokio::time::timeout(PATIENCE, future).await;
+    result.expect("it took too long")
+}
+
+async fn next(source: &mut RabbitMqSource) -> Alo<Delivery> {
+    let message = soon(source.recv()).await.unwrap();
+    message.unwrap_or_else(|| panic!("the stream ended: {:?}", source.control().end()))
+}
+
+async fn next_few(source: &mut RabbitMqSource, count: usize) -> Vec<Alo<Delivery>> {
+    let mut messages = Vec::new();
+    while messages.len() < count {
+        messages.push(next(source).await);
+    }
+    messages
+}
+
+async fn stop(source: RabbitMqSource) {
+    let control = source.control();
+    drop(source);
+    soon(control.closed()).await.unwrap();
+}
+
+async fn reaches(control: &Control, state: State) {
+    let reached = async || control.health().state() == state;
+    eventually(PATIENCE, &format!("the state {state}"), reached).await;
+}
+
+fn sorted(mut numbers: Vec<u64>) -> Vec<u64> {
+    numbers.sort_unstable();
+    numbers
+}
+
+fn range(numbers: std::ops::Range<u64>) -> Vec<u64> {
+    numbers.collect()
+}
