@@ -129,7 +129,7 @@ impl Connector {
         })
     }
 
-    /// For a second connection, which must not bring back a queue that was deleted meanwhile.
+    /// For a connection that must not bring back a queue that was deleted meanwhile.
     pub(crate) fn without_topology(&self) -> Self {
         Self {
             topology: Topology::new(),

@@ -105,6 +105,22 @@ async fn a_silent_link_is_noticed_and_the_next_address_is_used() {
 
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
+async fn the_topology_is_declared_again_after_a_lost_connection() {
+    let (witness, proxy) = (RabbitWitness::shared().await, Proxy::start().await);
+    let (queue, other) = (witness.queue("classic").await, unique("other"));
+    let topology = Topology::new().queue(Queue::classic(&other));
+    let source = RabbitMq::new(proxy.uri()).topology(topology).source(&queue);
+    let source = source.connect().await.unwrap();
+    proxy.set(Mode::Down);
+    reaches(&source.control(), State::Connecting).await;
+    witness.delete(&other).await;
+    proxy.set(Mode::Open);
+    reaches(&source.control(), State::Running).await;
+    assert_eq!(witness.ready(&other).await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
 async fn a_stop_whose_acks_cannot_arrive_is_an_error() {
     let (witness, _, queue) = filled("quorum", 1).await;
     let proxy = Proxy::start().await;

@@ -53,13 +53,13 @@ on_both_kinds! {
 
     async fn the_last_acks_survive_the_close_also_when_paused(kind) {
         for paused in [false, true] {
-            let (witness, rabbit, queue) = filled(kind, 1000).await;
-            let mut source = rabbit.source(&queue).connect().await.unwrap();
+            let (witness, rabbit, queue) = filled(kind, 1001).await;
+            let mut source = rabbit.source(&queue).prefetch(1001).connect().await.unwrap();
             let mut messages = next_few(&mut source, 1000).await;
             if paused {
                 source.control().pause();
-                let cancelled = async || witness.consumers(&queue).await == 0;
-                eventually(PATIENCE, "no consumer", cancelled).await;
+                // The message that was not handed out goes back once the consumer is cancelled.
+                witness.await_ready(&queue, 1).await;
             }
             source.control().stop();
             // Behind an open delivery each ack is a frame of its own, so the broker falls behind.
@@ -67,7 +67,7 @@ on_both_kinds! {
             messages.into_iter().for_each(Alo::ack);
             first.release();
             stop(source).await;
-            assert_eq!(witness.take_numbers(&queue, 1).await, [0], "paused: {paused}");
+            assert_eq!(sorted(witness.take_numbers(&queue, 2).await), [0, 1000]);
         }
     }
 

@@ -167,7 +167,7 @@ impl SourceBuilder {
     pub async fn connect(self) -> Result<RabbitMqSource, Error> {
         self.check().map_err(Error::config)?;
         let plan = self.plan()?;
-        let session = plan.connect(true).await?;
+        let session = plan.connect(&plan.connector, true).await?;
 
         let (link, intake) = Link::new();
         if !plan.queues.iter().all(|(_, policy)| policy.always_fails()) {

@@ -51,14 +51,6 @@ impl QueueChannel {
         Ok(self.channel.basic_cancel(tag, Default::default()).await?)
     }
 
-    pub(super) async fn why_cancelled(self: Arc<Self>) -> Fault {
-        let cancelled = "the broker cancelled the consumer";
-        match self.depth().await {
-            Ok(_) => Fault::passing(cancelled),
-            Err(fault) => fault.context(cancelled),
-        }
-    }
-
     /// Resolves when the frames are written, which does not mean that the broker has them.
     ///
     /// Each delivery's own `Acker` would send from a task of its own, in any order.

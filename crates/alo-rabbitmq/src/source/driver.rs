@@ -30,7 +30,11 @@ pub(super) struct Plan {
 pub(super) type Session = (Arc<Connection>, Vec<(QueueChannel, Option<Consumer>)>);
 
 impl Plan {
-    pub(super) async fn connect(&self, subscribe: bool) -> Result<Session, Fault> {
+    pub(super) async fn connect(
+        &self,
+        connector: &Connector,
+        subscribe: bool,
+    ) -> Result<Session, Fault> {
         let set_up = |connection: Arc<Connection>| async move {
             if let Some(queue) = &self.dead_letter {
                 let found = QueueChannel::open(&connection, queue.clone(), 1).await;
@@ -47,7 +51,7 @@ impl Plan {
             }
             Ok(lanes)
         };
-        self.connector.connect(set_up).await
+        connector.connect(set_up).await
     }
 }
 
@@ -125,11 +129,21 @@ impl Driver {
         mut fault: Fault,
         pacer: &mut Pacer,
     ) -> Result<Session, Fault> {
+        // If only the consumer or channel ended, its queue may have been deleted, and declaring
+        // that anew would hide the loss.
+        let connector = match lost.status().connected() {
+            true => self.plan.connector.without_topology(),
+            false => self.plan.connector.clone(),
+        };
         // First, so that what its other channels hold is back in order before we read on.
         connection::close(&lost).await;
         loop {
             pacer.wait(fault).await?;
-            fault = match self.plan.connect(!self.source.link.is_paused()).await {
+            fault = match self
+                .plan
+                .connect(&connector, !self.source.link.is_paused())
+                .await
+            {
                 Ok(session) => {
                     pacer.reconnected();
                     return Ok(session);

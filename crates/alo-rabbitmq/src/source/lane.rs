@@ -197,14 +197,11 @@ impl Lane {
             self.tenure.receive(&mut self.batch)?;
         }
         if ended {
-            let ours = matches!(self.subscription, Subscription::Cancelling(_));
-            self.subscription = Subscription::Absent;
-            if !ours {
-                // The broker gives no reason. If the queue was deleted, asking for its depth says so,
-                // where a reconnect might declare it anew and hide the loss.
-                self.call = Some(Arc::clone(&self.channel).why_cancelled().map(Err).boxed());
-                cx.waker().wake_by_ref();
+            if !matches!(self.subscription, Subscription::Cancelling(_)) {
+                // The broker gives no reason. If the queue was deleted, reconnecting says so.
+                return Err(Fault::passing("the broker cancelled the consumer"));
             }
+            self.subscription = Subscription::Absent;
         }
         Ok(more)
     }
