@@ -23,7 +23,8 @@ pub trait Acknowledger: Send + Sync + 'static {
     /// Called exactly once for each ack, from any thread. It must not block.
     ///
     /// Unless [`Link::recover_from_nacks`] was called, a nack must call [`Link::fail`] before this
-    /// returns. A release must lead to the message being delivered again.
+    /// returns. A release must lead to the message being delivered again; a source that rewinds
+    /// for it [revokes](Assignment::revoke) before this returns, so that no later message overtakes it.
     fn settle(&self, token: u64, outcome: Outcome);
 
     /// The assignment that the message was delivered under, always the same for one token. With

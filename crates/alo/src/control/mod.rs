@@ -131,10 +131,16 @@ impl Control {
         })
     }
 
-    /// The time limits of the drain, once every source has been stopped or has failed.
+    /// The time limits of the drain, once a source has been stopped or has failed and no other is
+    /// still running.
     pub fn drain(&self) -> Option<Drain> {
-        let drains: Option<Vec<_>> = self.sources.iter().map(|s| s.state().drain()).collect();
-        drains?.into_iter().max_by_key(Drain::deadline)
+        let mut drains = Vec::new();
+        for source in self.sources() {
+            let state = source.state();
+            state.end()?;
+            drains.extend(state.drain());
+        }
+        drains.into_iter().max_by_key(Drain::deadline)
     }
 
     /// Whether the drain has run out of time or the pipeline was dropped, so that background work
@@ -154,12 +160,27 @@ impl Control {
     }
 
     /// Keeps the pipeline from resolving while the guard lives, up to the drain's cut-off. It is
-    /// for work that outlives the stream, such as handling a nack.
+    /// for work that outlives the stream, such as handling a nack. At the end of a bounded input,
+    /// the drain does not begin while a guard lives.
     pub fn work_guard(&self) -> WorkGuard {
+        self.guard(true)
+    }
+
+    /// A guard that lets the drain begin, as a broker's wait for an unsettled message does.
+    pub(crate) fn commit_guard(&self) -> WorkGuard {
+        self.guard(false)
+    }
+
+    fn guard(&self, defers_drain: bool) -> WorkGuard {
         for source in self.sources() {
-            source.state().work_guards += 1;
+            let mut state = source.state();
+            state.work_guards += 1;
+            state.drain_deferrals += usize::from(defers_drain);
         }
-        WorkGuard(self.clone())
+        WorkGuard {
+            control: self.clone(),
+            defers_drain,
+        }
     }
 }
 
@@ -174,16 +195,21 @@ impl fmt::Debug for Control {
 /// See [`Control::work_guard`].
 #[derive(Debug)]
 #[must_use]
-pub struct WorkGuard(Control);
+pub struct WorkGuard {
+    control: Control,
+    defers_drain: bool,
+}
 
 impl Drop for WorkGuard {
     fn drop(&mut self) {
-        for source in self.0.sources() {
+        for source in self.control.sources() {
             let mut state = source.state();
             state.work_guards -= 1;
-            let finished = state.is_finished();
+            state.drain_deferrals -= usize::from(self.defers_drain);
+            let may_drain = self.defers_drain && state.drain_deferrals == 0;
+            let news = state.is_finished() || may_drain && state.driver == Driver::Closing;
             drop(state);
-            if finished {
+            if news {
                 source.lifecycle.notify();
             }
         }

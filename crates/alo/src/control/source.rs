@@ -53,6 +53,8 @@ pub(crate) struct SourceState {
     /// Set by the adapter once it has nothing left to tell its broker.
     pub(crate) adapter_closed: bool,
     pub(crate) work_guards: usize,
+    /// Those of the guards that keep an exhausted pipeline from starting its drain.
+    pub(crate) drain_deferrals: usize,
     pub(crate) assignments: Vec<WeakAssignment>,
     pub(crate) decorators: Choice,
 }
@@ -71,6 +73,7 @@ impl Source {
                 standing: Standing::Current,
                 adapter_closed: false,
                 work_guards: 0,
+                drain_deferrals: 0,
                 assignments: Vec::new(),
                 decorators: Choice::Registered,
             }),

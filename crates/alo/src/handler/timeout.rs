@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pin_project::pin_project;
 
+use crate::timer::is_not_zero;
 use crate::{BoxError, Error, ErrorKind, Live};
 
 /// Cancels a call that takes longer than `limit`, which nacks its message with
@@ -18,6 +19,9 @@ where
     Fut: Future<Output = Result<U, E>>,
 {
     let limit = limit.into();
+    // This refuses a live zero, which would nack every message. A wrapper has no pipeline to fail
+    // for a first value of zero, and each nack names that limit.
+    let _ = limit.require("the limit of `timeout`", is_not_zero);
     move |value| {
         let limit = limit.get();
         let call = tokio::time::timeout(limit, handler(value));

@@ -10,6 +10,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use pin_project::pin_project;
+use tokio::time::Instant;
 
 pub use self::forward::Forward;
 pub use self::run::Run;
@@ -103,24 +104,23 @@ impl<W: Future<Output = ()>, U: Future> Future for Pipeline<W, U> {
         if finished {
             set_driver(control, Driver::Closing);
             this.work.set(None);
+        }
+        let is_deferred = || (control.sources().iter()).any(|s| s.state().drain_deferrals > 0);
+        if this.work.is_none() && !is_deferred() {
             control.stop();
         }
 
         let closed = |control: &Control| control.sources().iter().all(|s| s.state().is_finished());
         if let Some(drain) = control.drain() {
             let waiting = this.work.is_some() || !closed(control);
-            if waiting
-                && !control.is_cancelled()
-                && timer.poll_until(cx, drain.cut_off()).is_ready()
-            {
+            // The clock comes first: a timer stays pending while the work spends the task's budget.
+            let mut is_past = |at| at <= Instant::now() || timer.poll_until(cx, at).is_ready();
+            if waiting && !control.is_cancelled() && is_past(drain.cut_off()) {
                 tracing::warn!("the drain timeout is nearly over: releasing unfinished messages");
                 cancel(control, Driver::Closing);
                 this.work.set(None);
             }
-            if control.is_cancelled()
-                && !closed(control)
-                && timer.poll_until(cx, drain.deadline()).is_ready()
-            {
+            if control.is_cancelled() && !closed(control) && is_past(drain.deadline()) {
                 control.fail(Error::new(
                     ErrorKind::Commit,
                     "the last commit failed: the broker did not confirm it within the drain \

@@ -45,6 +45,12 @@ struct Open<T> {
     bytes: usize,
 }
 
+impl<T> Open<T> {
+    fn is_full(&self, limits: &Limits) -> bool {
+        self.members.len() >= limits.size || self.bytes >= limits.bytes
+    }
+}
+
 #[derive(Default)]
 struct Limits {
     size: usize,
@@ -149,7 +155,12 @@ where
             let (key, bytes, message) = if let Some(overflow) = this.overflow.take() {
                 overflow
             } else {
-                let full = *this.messages > this.limits.messages;
+                // A batch is left full only by a live change of its limits.
+                let full = *this.messages > this.limits.messages
+                    || this
+                        .open
+                        .oldest()
+                        .is_some_and(|open| open.is_full(this.limits));
                 if this.input.has_ended() || full || this.open.is_due(cx) {
                     return Poll::Ready(this.open.take_oldest());
                 }
@@ -176,7 +187,9 @@ where
             let position = match this.open.find(&key) {
                 Place::Held(position) => {
                     let open = this.open.get_mut(position);
-                    if open.bytes.saturating_add(bytes) > this.limits.bytes {
+                    if open.is_full(this.limits)
+                        || open.bytes.saturating_add(bytes) > this.limits.bytes
+                    {
                         *this.overflow = Some((key, bytes, message));
                         return Poll::Ready(this.open.take(position));
                     }
@@ -191,7 +204,7 @@ where
             open.members.push(message);
             open.bytes = open.bytes.saturating_add(bytes);
             *this.messages += 1;
-            if open.members.len() >= this.limits.size || open.bytes >= this.limits.bytes {
+            if open.is_full(this.limits) {
                 return Poll::Ready(this.open.take(position));
             }
         }

@@ -91,7 +91,7 @@ impl<S: AloStream> AloStream for Input<S> {
     #[inline]
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<S::Value>>> {
         let this = self.project();
-        // Any pending poll resets the streak, so only the stage nearest the source ever yields.
+        // Any pending poll resets the streak, since the task then yields anyway.
         let streak = std::mem::take(this.streak);
         if *this.ended {
             return Poll::Ready(None);

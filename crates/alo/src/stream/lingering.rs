@@ -126,6 +126,10 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
         Some((entry.key, entry.value))
     }
 
+    pub(super) fn oldest(&self) -> Option<&V> {
+        Some(&self.entries.front()?.as_ref()?.value)
+    }
+
     pub(super) fn take_oldest(&mut self) -> Option<(K, V)> {
         self.take(0)
     }

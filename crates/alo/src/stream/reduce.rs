@@ -15,7 +15,7 @@ use crate::{Ack, Alo, Control, Live, Watch};
 const DEFAULT_MAX_MESSAGES: usize = 1_000_000;
 
 /// See [`AloStream::reduce_by_key`].
-#[pin_project]
+#[pin_project(project = Projected)]
 #[must_use = "streams do nothing unless they are run"]
 pub struct ReduceByKey<S, T, K, KF, R> {
     #[pin]
@@ -88,6 +88,19 @@ impl<S: AloStream, T, K: Hash + Eq, KF, R> ReduceByKey<S, T, K, KF, R> {
     }
 }
 
+impl<S, T, K: Hash + Eq, KF, R> Projected<'_, S, T, K, KF, R> {
+    /// Releasing a sum can rewind other partitions and spoil more sums. All of them must go before
+    /// a redelivery is added to one.
+    #[inline]
+    fn review(&mut self, cx: &mut Context<'_>) {
+        while self.changes.has_changed(cx) {
+            *self.bounds = (self.max_keys.get(), self.max_messages.get());
+            self.held.filter_map(Sum::current);
+            *self.messages = self.held.values().map(|sum| sum.acks.len()).sum();
+        }
+    }
+}
+
 impl<S, T, K, KF, R> AloStream for ReduceByKey<S, T, K, KF, R>
 where
     S: AloStream<Value = T>,
@@ -100,13 +113,7 @@ where
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<T>>> {
         let mut this = self.project();
         loop {
-            // Releasing a sum can rewind other partitions and spoil more sums. All of them must
-            // go before a redelivery is added to one.
-            while this.changes.has_changed(cx) {
-                *this.bounds = (this.max_keys.get(), this.max_messages.get());
-                this.held.filter_map(Sum::current);
-                *this.messages = this.held.values().map(|sum| sum.acks.len()).sum();
-            }
+            this.review(cx);
             let full = this.held.len() > this.bounds.0 || *this.messages > this.bounds.1;
             if this.input.has_ended() || full || this.held.is_due(cx) {
                 let Some((_, sum)) = this.held.take_oldest() else {
@@ -122,6 +129,8 @@ where
                 ready!(this.held.poll_due(cx));
                 continue;
             };
+            // The revoke may have come during that very poll.
+            this.review(cx);
             let Some((value, mut ack)) = next.and_then(current).map(Alo::into_parts) else {
                 continue;
             };

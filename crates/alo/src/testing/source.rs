@@ -182,7 +182,7 @@ impl<T: Clone + Send + 'static> Log<T> {
         };
         let (tenure, offset) = (Arc::clone(&cursor.tenure), cursor.next as u64);
         cursor.next += 1;
-        let guard = tenure.policy.link.control().work_guard();
+        let guard = tenure.policy.link.control().commit_guard();
         (tenure.unsettled.lock()).insert(offset, (Instant::now(), guard));
         self.report(tenure.partition);
         let value = self.entries[index].value.clone();

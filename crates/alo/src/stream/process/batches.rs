@@ -10,7 +10,7 @@ use super::work::{BatchOutput, deliver_each};
 use crate::adapter::Assignment;
 use crate::stream::AloStream;
 use crate::stream::batcher::Batcher;
-use crate::{Alo, BoxError, Control, Live};
+use crate::{Ack, Alo, BoxError, Control, Live};
 
 /// The least number of closed batches that may wait, by default.
 const SPARE: usize = 64;
@@ -21,10 +21,10 @@ pub type ProcessBatch<S, T, U> = ProcessBatchByKey<S, T, U, (), fn(&T) -> Option
 /// See [`AloStream::process_batch_by_key`].
 #[pin_project]
 #[must_use = "streams do nothing unless they are run"]
-pub struct ProcessBatchByKey<S, T: Send + 'static, U, K, KF> {
+pub struct ProcessBatchByKey<S, T, U, K, KF> {
     #[pin]
     batcher: Batcher<S, T, K, KF>,
-    pool: Pool<K, Vec<Alo<T>>, U>,
+    pool: Pool<K, Vec<Alo<T>>, Vec<Ack>, U>,
 }
 
 impl<S, T, U, K, KF> ProcessBatchByKey<S, T, U, K, KF>
@@ -98,7 +98,7 @@ where
     }
 }
 
-impl<S: fmt::Debug, T: Send, U, K, KF> fmt::Debug for ProcessBatchByKey<S, T, U, K, KF> {
+impl<S: fmt::Debug, T, U, K, KF> fmt::Debug for ProcessBatchByKey<S, T, U, K, KF> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let input = &self.batcher.input;
         f.debug_tuple("ProcessBatch").field(input).finish()

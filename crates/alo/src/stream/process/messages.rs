@@ -8,7 +8,7 @@ use super::pool::Pool;
 use super::work::deliver_one;
 use crate::adapter::Assignment;
 use crate::stream::{AloStream, Input};
-use crate::{Alo, BoxError, Control, Live};
+use crate::{Ack, Alo, BoxError, Control, Live};
 
 /// The least number of messages that may wait, by default.
 const SPARE: usize = 4096;
@@ -19,10 +19,10 @@ pub type Process<S, T, U> = ProcessByKey<S, T, U, (), fn(&T) -> Option<()>>;
 /// See [`AloStream::process_by_key`].
 #[pin_project]
 #[must_use = "streams do nothing unless they are run"]
-pub struct ProcessByKey<S, T: Send + 'static, U, K, KF> {
+pub struct ProcessByKey<S, T, U, K, KF> {
     #[pin]
     input: Input<S>,
-    pool: Pool<K, Alo<T>, U>,
+    pool: Pool<K, Alo<T>, Ack, U>,
     key: KF,
 }
 
@@ -87,7 +87,7 @@ where
     }
 }
 
-impl<S: std::fmt::Debug, T: Send, U, K, KF> std::fmt::Debug for ProcessByKey<S, T, U, K, KF> {
+impl<S: std::fmt::Debug, T, U, K, KF> std::fmt::Debug for ProcessByKey<S, T, U, K, KF> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Process").field(&self.input).finish()
     }

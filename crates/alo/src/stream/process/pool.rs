@@ -28,8 +28,11 @@ const MAX_READ_AHEAD: usize = 2048;
 
 type Start = Box<dyn FnOnce(Bounds) -> AbortHandle + Send>;
 
-pub(super) struct Pool<K, J: Job, U> {
-    shared: Arc<Shared<K, J, J::Acks, U>>,
+/// It has no bounds and names no associated type: with either, a future that holds it could not be
+/// spawned if a `&'static str` passes through. So `A` is `J::Acks`, and `Drop` calls a pointer.
+pub(super) struct Pool<K, J, A, U> {
+    shared: Arc<Shared<K, J, A, U>>,
+    close: fn(&Shared<K, J, A, U>),
     /// Spawns the tasks at the first poll, when there is a runtime for certain.
     start: Option<(Start, Bounds)>,
     monitor: Option<AbortHandle>,
@@ -59,7 +62,7 @@ impl Bounds {
     }
 }
 
-impl<K: Send + 'static, J: Job, U: Send + 'static> Pool<K, J, U> {
+impl<K: Send + 'static, J: Job, U: Send + 'static> Pool<K, J, J::Acks, U> {
     pub(super) fn new<S, H, Fut, R, E>(
         input: &Input<S>,
         (operator, spare): (&'static str, usize),
@@ -100,6 +103,7 @@ impl<K: Send + 'static, J: Job, U: Send + 'static> Pool<K, J, U> {
         };
         Self {
             shared,
+            close: State::close,
             start: Some((start, bounds)),
             monitor: None,
             operator,
@@ -135,7 +139,7 @@ fn spawn_monitor<K: Send + 'static, J: Job, U: Send + 'static>(
     monitor.abort_handle()
 }
 
-impl<K, J: Job, U> Pool<K, J, U> {
+impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
     pub(super) fn set_capacity<S>(&mut self, input: &Input<S>, capacity: Live<usize>) {
         input.require_positive(&capacity, &format!("the `capacity` of `{}`", self.operator));
         if let Some((_, bounds)) = &mut self.start {
@@ -228,11 +232,11 @@ impl<K, J: Job, U> Pool<K, J, U> {
     }
 }
 
-impl<K, J: Job, U> Drop for Pool<K, J, U> {
+impl<K, J, A, U> Drop for Pool<K, J, A, U> {
     fn drop(&mut self) {
         self.monitor.iter().for_each(AbortHandle::abort);
         self.out.drain(..).for_each(Alo::release);
-        State::close(&self.shared);
+        (self.close)(&self.shared);
     }
 }
 

@@ -9,6 +9,7 @@ use tokio::task::AbortHandle;
 
 use super::queue::{KeyQueue, Turn};
 use super::work::{Acks, Job};
+use crate::ack::call_in;
 use crate::{Ack, Alo};
 
 pub(super) type Shared<K, J, A, U> = Mutex<State<K, J, A, U>>;
@@ -30,6 +31,9 @@ pub(super) struct State<K, J, A, U> {
     pub(super) read_ahead: usize,
     pub(super) operator: Option<Parked>,
     pub(super) workers: Workers,
+    /// Set while stale jobs are being released. A release can rewind a partition, and the jobs that
+    /// it makes stale must not start first.
+    pub(super) releasing: bool,
     pub(super) closed: bool,
 }
 
@@ -73,13 +77,14 @@ impl<K, J, A, U> State<K, J, A, U> {
             read_ahead: 0,
             operator: None,
             workers: Workers::default(),
+            releasing: false,
             closed: false,
         }
     }
 
     #[inline]
     pub(super) fn can_start(&self) -> bool {
-        self.queue.ready() > 0 && self.running < self.limit
+        self.queue.ready() > 0 && self.running < self.limit && !self.releasing
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -154,10 +159,15 @@ impl<K, J: Job<Acks = A>, A: Acks, U> State<K, J, A, U> {
             .filter(|(_, handler)| handler.acks.as_slice().iter().any(Ack::is_cancelled))
             .filter_map(|(_, handler)| handler.task.clone())
             .collect();
+        state.releasing = !stale.is_empty();
         MutexGuard::unlocked(&mut state, || {
-            stale.into_iter().for_each(Ack::release);
+            // A callback's panic must not leave the workers waiting for ever.
+            stale
+                .into_iter()
+                .for_each(|ack| _ = call_in(None, || ack.release()));
             cancelled.iter().for_each(AbortHandle::abort);
         });
+        state.releasing = false;
         Self::unlock(state);
     }
 
