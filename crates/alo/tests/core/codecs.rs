@@ -1,0 +1,92 @@
+use alo::Message;
+use alo::testing::{TestMessage, TopicSource};
+
+use crate::support::*;
+
+fn source(payload: &'static [u8]) -> TopicSource<TestMessage> {
+    Topic::of([TestMessage::new(payload)]).source()
+}
+
+fn tombstone() -> TopicSource<TestMessage> {
+    Topic::of([TestMessage::tombstone()]).source()
+}
+
+async fn assert_refused<S: AloStream>(stream: S, cause: &str) {
+    let error = failure(stream).await;
+    assert!(error.kind() == ErrorKind::Codec && error.is_permanent());
+    assert!(
+        error.origin().is_some() && error.to_string().contains(cause),
+        "{error}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn text_is_utf_8() {
+    assert_eq!(collect(source("né".as_bytes()).text()).await, ["né"]);
+    assert_refused(source(b"\xff").text(), "UTF-8").await;
+    assert_refused(tombstone().text(), "`text_record`").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_record_form_keeps_the_record_and_tells_a_tombstone_from_an_empty_payload() {
+    let deleted = TestMessage::tombstone().with_key("k").with_header("h", "v");
+    let decoded = collect(
+        Topic::of([deleted, TestMessage::new("")])
+            .source()
+            .text_record(),
+    )
+    .await;
+    assert_eq!(decoded[0].value, None);
+    assert_eq!(decoded[0].record.key(), Some(&b"k"[..]));
+    assert_eq!(decoded[0].record.header("h"), Some(&b"v"[..]));
+    assert_eq!(decoded[1].value.as_deref(), Some(""));
+}
+
+#[cfg(feature = "json")]
+#[tokio::test(start_paused = true)]
+async fn json_is_decoded_with_or_without_a_byte_order_mark() {
+    for payload in [&b"[1, 2]\r\n"[..], b"\xef\xbb\xbf[1,2]"] {
+        assert_eq!(collect(source(payload).json::<(u8, u8)>()).await, [(1, 2)]);
+    }
+    assert_eq!(
+        collect(source(b"7").json_record::<u8>()).await[0].value,
+        Some(7)
+    );
+    assert_eq!(
+        collect(tombstone().json_record::<u8>()).await[0].value,
+        None
+    );
+}
+
+#[cfg(feature = "json")]
+#[tokio::test(start_paused = true)]
+async fn bad_json_is_nacked_for_good() {
+    for payload in [
+        &b""[..],
+        b"{",
+        b"\"\xff\"",
+        b"1 2",
+        b"300",
+        &[b'['; 100_000],
+    ] {
+        assert_refused(source(payload).json::<u8>(), "JSON for `u8`").await;
+        assert_refused(source(payload).json_record::<u8>(), "JSON for `u8`").await;
+    }
+    assert_refused(tombstone().json::<Option<u8>>(), "`json_record`").await;
+}
+
+#[cfg(feature = "prost")]
+#[tokio::test(start_paused = true)]
+async fn protobuf_tells_a_tombstone_from_a_default_value() {
+    assert_eq!(collect(source(&[8, 7]).protobuf::<u32>()).await, [7]);
+    assert_eq!(
+        collect(source(b"").protobuf_record::<u32>()).await[0].value,
+        Some(0)
+    );
+    assert_eq!(
+        collect(tombstone().protobuf_record::<u32>()).await[0].value,
+        None
+    );
+    assert_refused(source(&[8]).protobuf::<u32>(), "protobuf").await;
+    assert_refused(tombstone().protobuf::<u32>(), "`protobuf_record`").await;
+}

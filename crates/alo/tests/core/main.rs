@@ -1,0 +1,24 @@
+//! The core, through its public API and with no broker. Most tests run on a paused clock, where a
+//! sleep is exact and ends only once every task is idle.
+
+mod acks;
+mod batch;
+mod codecs;
+mod compact;
+mod compiles;
+mod deadlines;
+mod handlers;
+mod kit;
+mod lifecycle;
+mod on_nack;
+mod plain;
+mod prioritize;
+mod process;
+mod property;
+mod revoke;
+mod settings;
+mod sinks;
+mod supervise;
+mod support;
+mod threads;
+mod throttle;
