@@ -26,6 +26,11 @@ fn partitions(client: &BaseConsumer, topic: &str) -> Result<std::ops::Range<i32>
     Ok(0..i32::try_from(count)?)
 }
 
+/// How many partitions a topic has: none if it does not exist. It blocks.
+pub fn partition_count(brokers: &str, topic: &str) -> Result<i32> {
+    Ok(partitions(&config(brokers).create()?, topic)?.end)
+}
+
 /// How many records have been written to a topic. It blocks.
 pub fn written(brokers: &str, topic: &str) -> Result<i64> {
     let client: BaseConsumer = config(brokers).create()?;

@@ -6,7 +6,7 @@ mod inspect;
 use tracing_subscriber::EnvFilter;
 
 pub use self::in_process::InProcessCluster;
-pub use self::inspect::{committed, create_missing_topics, written};
+pub use self::inspect::{committed, create_missing_topics, partition_count, written};
 
 /// librdkafka allocates each record on one thread and frees it on another, which glibc's `malloc`
 /// does slowly. mimalloc's `override` feature replaces it for C code too.
