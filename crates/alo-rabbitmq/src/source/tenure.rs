@@ -23,6 +23,9 @@ use crate::{Delivery, Outgoing, SYSTEM};
 
 /// Marks the token of a delivery that newer ones may have passed. Tags never get this high.
 const RETRY: u64 = 1 << 63;
+/// Marks the token of a delivery that the broker has made before.
+const REDELIVERED: u64 = 1 << 62;
+const TAG: u64 = !(RETRY | REDELIVERED);
 
 pub(super) struct Tenure {
     pub(super) assignment: Assignment,
@@ -180,7 +183,13 @@ impl Tenure {
         let kept = self.policy.copies().then(|| delivery.clone());
         state.out.insert(delivery.tag(), (Instant::now(), kept));
         drop(state);
-        let token = delivery.tag() | if delivery.is_republished() { RETRY } else { 0 };
+        let token = delivery.tag()
+            | if delivery.is_republished() { RETRY } else { 0 }
+            | if delivery.is_redelivered() {
+                REDELIVERED
+            } else {
+                0
+            };
         Some((delivery, Ack::new(Arc::clone(self) as _, token)))
     }
 
@@ -266,7 +275,7 @@ impl Tenure {
 
 impl Acknowledger for Tenure {
     fn settle(&self, token: u64, outcome: Outcome) {
-        let tag = token & !RETRY;
+        let tag = token & TAG;
         match outcome {
             Outcome::Acked => self.take_back(tag, |state| state.ledger.settle(tag, Verdict::Ack)),
             // A cancelled message is delivered again, and that delivery gets the verdict.
@@ -280,7 +289,11 @@ impl Acknowledger for Tenure {
     }
 
     fn position(&self, token: u64) -> u64 {
-        token & !RETRY
+        token & TAG
+    }
+
+    fn is_redelivered(&self, token: u64) -> bool {
+        token & REDELIVERED != 0
     }
 
     fn is_retry(&self, token: u64) -> bool {

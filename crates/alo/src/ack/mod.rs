@@ -221,6 +221,16 @@ impl Ack {
         }
     }
 
+    /// Whether the broker says that it has delivered the message before, as RabbitMQ does. Kafka
+    /// does not know.
+    #[inline]
+    pub fn is_redelivered(&self) -> bool {
+        match &self.target {
+            Target::Source(acknowledger, token) => acknowledger.is_redelivered(*token),
+            Target::Derived(node) => node.as_ref().is_some_and(|n| n.lineage.is_redelivered()),
+        }
+    }
+
     /// What decorators have attached to the message.
     #[inline]
     pub fn context(&self) -> Option<&Context> {

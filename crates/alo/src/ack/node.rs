@@ -17,6 +17,7 @@ pub(super) struct Lineage {
     leases: Leases,
     place: Option<(Assignment, u64)>,
     retry: bool,
+    redelivered: bool,
     /// Whether a nack goes straight to a source that it will fail.
     nack_is_fatal: bool,
 }
@@ -48,6 +49,7 @@ impl Lineage {
             leases: Leases::from_slice(ack.leases()),
             place: (ack.place()).map(|(assignment, position)| (assignment.clone(), position)),
             retry: ack.is_retry(),
+            redelivered: ack.is_redelivered(),
             nack_is_fatal: nack_is_fatal(ack),
         }
     }
@@ -67,6 +69,7 @@ impl Lineage {
             place: (acks.iter().find_map(Ack::place))
                 .map(|(assignment, position)| (assignment.clone(), position)),
             retry: acks.iter().any(Ack::is_retry),
+            redelivered: acks.iter().any(Ack::is_redelivered),
             nack_is_fatal: acks.iter().any(nack_is_fatal),
         }
     }
@@ -98,6 +101,10 @@ impl Lineage {
 
     pub(super) fn is_retry(&self) -> bool {
         self.retry
+    }
+
+    pub(super) fn is_redelivered(&self) -> bool {
+        self.redelivered
     }
 }
 

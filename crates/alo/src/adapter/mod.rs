@@ -36,6 +36,13 @@ pub trait Acknowledger: Send + Sync + 'static {
         token
     }
 
+    /// Whether the broker says that it has delivered the message before. A source that delivers a
+    /// message again within one assignment must say so, or a window takes it for a late one.
+    fn is_redelivered(&self, token: u64) -> bool {
+        let _ = token;
+        false
+    }
+
     /// Whether the message came back through a retry or shaping queue.
     fn is_retry(&self, token: u64) -> bool {
         let _ = token;

@@ -42,7 +42,8 @@ impl<T, V, K: Hash + Eq + Clone> Open<T, V, K> {
         };
         let ack = event.as_ack();
         let lane = self.survey.lane(ack.assignment(), &mut self.timeline, now);
-        match self.timeline.place(lane, time, ack.is_retry(), now) {
+        let again = ack.is_retry() || ack.is_redelivered();
+        match self.timeline.place(lane, time, again, now) {
             Place::Open(span) => self.panes.add((lane, span), key, event, &mut self.fold),
             Place::Gap => event.ack(),
             Place::Late => {
