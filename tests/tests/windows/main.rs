@@ -1,0 +1,4 @@
+//! Time windows on real brokers.
+
+mod kafka;
+mod rabbitmq;
