@@ -20,7 +20,7 @@ create() {
     mkdir -p "$dir"
     touch "$dir/.alo-broker"
     trap 'destroy "$dir"' EXIT
-    reserve_ports
+    reserve_ports port
 }
 
 # Records NAME=VALUE pairs as the broker's shell exports, and prints them.
@@ -39,24 +39,28 @@ destroy() {
     for file in "$1"/*.pid; do
         end_process KILL "$file"
     done
-    [[ ! -e $1/port ]] || rmdir "$reservations/$(<"$1/port")" 2>/dev/null || true
+    for file in "$1"/*port; do
+        [[ ! -e $file ]] || rmdir "$reservations/$(<"$file")" 2>/dev/null || true
+    done
     rm -rf "$1"
 }
 
 reservations=/tmp/alo-ports-$UID
 
+# reserve_ports NAME: sets the variable NAME, and the file of that name, to the first of ten ports.
 # The ports lie below the ephemeral range, and are reserved until `down`, so that neither a client's
 # socket nor another test takes one while its broker is stopped.
 reserve_ports() {
-    local offset
+    local first offset
     mkdir -p "$reservations"
     for _ in {1..200}; do
-        port=$((20000 + RANDOM % 1000 * 10))
+        first=$((20000 + RANDOM % 1000 * 10))
         for offset in {0..9}; do
-            in_use $((port + offset)) && continue 2
+            in_use $((first + offset)) && continue 2
         done
-        if mkdir "$reservations/$port" 2>/dev/null; then
-            echo $port >"$dir/port"
+        if mkdir "$reservations/$first" 2>/dev/null; then
+            echo $first >"$dir/$1"
+            printf -v "$1" %s $first
             return
         fi
     done

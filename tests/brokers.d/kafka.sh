@@ -20,16 +20,20 @@ kafka_fetch() {
 }
 
 kafka_up() {
-    local nodes=${1:-1} node plain='' tls='' voters=''
+    local nodes=${1:-1} node plain='' tls='' voters='' proxy_port='' front='' back=''
     [[ $nodes == [1-3] ]] || fail "a cluster has 1 to 3 nodes, not '$nodes'"
+    [[ ${2:-proxied} == proxied ]] || fail "after the number of nodes comes 'proxied' or nothing, not '$2'"
     kafka_fetch
     create
+    [[ -z ${2:-} ]] || reserve_ports proxy_port
     make_certificates
     cat "$dir/server.key" "$dir/server.pem" >"$dir/keystore.pem"
     for ((node = 1; node <= nodes; node++)); do
         plain+=,127.0.0.1:$((port + node * 3 - 3))
         voters+=,$node@127.0.0.1:$((port + node * 3 - 2))
         tls+=,127.0.0.1:$((port + node * 3 - 1))
+        front+=,127.0.0.1:$((proxy_port + node))
+        back+=,127.0.0.1:$((proxy_port + node + 3))
     done
     for ((node = 1; node <= nodes; node++)); do
         kafka_settings $node "$nodes" "${voters#,}" >"$dir/node-$node.properties"
@@ -42,19 +46,26 @@ kafka_up() {
     # No node finishes starting without a quorum, so all are launched before any is awaited.
     for ((node = 1; node <= nodes; node++)); do kafka_launch $node; done
     for ((node = 1; node <= nodes; node++)); do kafka_await $node; done
-    publish "ALO_KAFKA=${plain#,}" "ALO_KAFKA_TLS=${tls#,}" "ALO_KAFKA_CA=$dir/ca.pem" "ALO_KAFKA_LIBS=$kafka_libs"
+    publish "ALO_KAFKA=${plain#,}" "ALO_KAFKA_TLS=${tls#,}" "ALO_KAFKA_CA=$dir/ca.pem" "ALO_KAFKA_LIBS=$kafka_libs" \
+        ${proxy_port:+"ALO_KAFKA_PROXY=${front#,}" "ALO_KAFKA_BEHIND_PROXY=${back#,}"}
 }
 
 # kafka_settings NODE NODES VOTERS
 kafka_settings() {
     local first=$((port + $1 * 3 - 3)) quorum=$(($2 / 2 + 1)) security=org.apache.kafka.common.security
+    local direct=PLAINTEXT://127.0.0.1:$first,SASL_SSL://127.0.0.1:$((first + 2)) proxied=''
+    # Clients go wherever a listener says that it is, so a proxy needs one that names the proxy's port.
+    if [[ -n $proxy_port ]]; then
+        proxied=,PROXIED://127.0.0.1:$((proxy_port + $1 + 3))
+        echo "advertised.listeners=$direct,PROXIED://127.0.0.1:$((proxy_port + $1))"
+    fi
     cat <<END
 process.roles=broker,controller
 node.id=$1
 controller.quorum.voters=$3
 controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://127.0.0.1:$first,CONTROLLER://127.0.0.1:$((first + 1)),SASL_SSL://127.0.0.1:$((first + 2))
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
+listeners=$direct,CONTROLLER://127.0.0.1:$((first + 1))$proxied
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,PROXIED:PLAINTEXT
 log.dirs=$dir/data-$1
 auto.create.topics.enable=false
 default.replication.factor=$2

@@ -60,7 +60,16 @@ pub struct PrivateKafka {
 impl PrivateKafka {
     /// Starts one to three nodes. With three, topics have three replicas and survive one's loss.
     pub async fn up(nodes: i32) -> Self {
-        let broker = Broker::up("kafka", &["up", &nodes.to_string()]).await;
+        Self::of(Broker::up("kafka", &["up", &nodes.to_string()]).await)
+    }
+
+    /// As [`up`](Self::up), and each node also listens at its address in `ALO_KAFKA_BEHIND_PROXY`.
+    /// There it advertises the one in `ALO_KAFKA_PROXY`, which the test must relay.
+    pub async fn behind_proxy(nodes: i32) -> Self {
+        Self::of(Broker::up("kafka", &["up", &nodes.to_string(), "proxied"]).await)
+    }
+
+    fn of(broker: Broker) -> Self {
         let libs = broker.exports["ALO_KAFKA_LIBS"].clone();
         let witness = KafkaWitness::at(&broker.exports["ALO_KAFKA"], Some(libs));
         Self { witness, broker }
