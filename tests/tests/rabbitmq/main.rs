@@ -1,5 +1,6 @@
 //! The RabbitMQ source and sink, on classic and quorum queues of a real broker.
 
+mod bridge;
 mod connecting;
 mod faults;
 mod nacks;

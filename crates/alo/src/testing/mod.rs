@@ -17,6 +17,8 @@
 //! # }
 //! ```
 
+pub mod conformance;
+
 mod collector;
 mod message;
 mod source;
