@@ -19,11 +19,15 @@ struct Entries {
     /// The serial number of the front entry, which is never a settled one.
     first: usize,
     queue: VecDeque<Entry>,
+    /// The sum of the entries' `events`.
+    events: usize,
 }
 
 struct Entry {
     /// The events whose last window this is, until all earlier windows are settled.
     waiting: Vec<Split>,
+    /// How many events `waiting` stands for.
+    events: usize,
     settled: bool,
     follows_failure: bool,
 }
@@ -34,16 +38,23 @@ impl Ledger {
         self.0.lock().queue.is_empty()
     }
 
+    /// How many events wait for an earlier window to be settled.
+    pub(super) fn waiting(&self) -> usize {
+        self.0.lock().events
+    }
+
     /// Adds a window, and returns an ack that must share the outcome of its results.
-    pub(super) fn enter(&self, mut waiting: Vec<Split>) -> Ack {
+    pub(super) fn enter(&self, waiting: Vec<Split>, events: usize) -> Ack {
         let mut entries = self.0.lock();
         let serial = entries.first.wrapping_add(entries.queue.len());
-        let free = match entries.queue.is_empty() {
-            true => std::mem::take(&mut waiting),
-            false => Vec::new(),
+        let (free, waiting, events) = match entries.queue.is_empty() {
+            true => (waiting, Vec::new(), 0),
+            false => (Vec::new(), waiting, events),
         };
+        entries.events += events;
         entries.queue.push_back(Entry {
             waiting,
+            events,
             settled: false,
             follows_failure: false,
         });
@@ -68,6 +79,8 @@ impl Ledger {
             entries.first = entries.first.wrapping_add(1);
             if let Some(next) = entries.queue.front_mut() {
                 free.push((std::mem::take(&mut next.waiting), next.follows_failure));
+                let events = std::mem::take(&mut next.events);
+                entries.events -= events;
             }
         }
         drop(entries);

@@ -48,6 +48,8 @@ struct Driver<T, V, K> {
     max_per_interval: Option<Live<usize>>,
     bound: usize,
     over_bound_since: Option<Millis>,
+    /// Whether more than `bound` events wait behind a result that is not settled.
+    backed_up: bool,
     changes: Watch,
     timer: Timer,
 }
@@ -90,6 +92,7 @@ impl<S: AloStream, T, V, K> Windows<S, T, V, K> {
             max_held: settings.max_held,
             max_per_interval: settings.max_per_interval,
             over_bound_since: None,
+            backed_up: false,
             timer: Timer::default(),
             open: Open {
                 timeline: Timeline::new(rules),
@@ -143,6 +146,7 @@ impl<T, V, K: Hash + Eq + Clone> Driver<T, V, K> {
         };
         (open.survey).refresh(&mut open.timeline, &mut open.panes, &around, now);
         self.next_look = now.steady + TICK;
+        self.backed_up = open.ledger.waiting() > self.bound;
         if matches!(self.phase, Phase::Flushing(_) | Phase::Ended) {
             return;
         }
@@ -197,17 +201,21 @@ impl<T, V, K: Hash + Eq + Clone> Driver<T, V, K> {
         let interval_is_full = || quota.is_full(rules.grid.span(self.now.time_of_day).first);
         // The end of the input is found only by reading it.
         self.open.survey.is_ending()
-            || self.open.panes.total() <= self.bound
+            || !self.backed_up
+                && self.open.panes.total() <= self.bound
                 && !(rules.mode == Mode::Arrival && interval_is_full())
     }
 
     /// Ready when it is time to look again.
     fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(window) = self.open.next() else {
-            return Poll::Pending;
-        };
         let (open, now) = (&self.open, self.now);
-        if open.timeline.rules.mode != Mode::EventTime && !open.survey.is_ending() {
+        if open.next().is_none() && !self.backed_up {
+            return Poll::Pending;
+        }
+        if let Some(window) = open.next()
+            && open.timeline.rules.mode != Mode::EventTime
+            && !open.survey.is_ending()
+        {
             let left = open.timeline.rules.grid.close(window) - now.time_of_day;
             self.next_look = self.next_look.min(now.steady + left.max(1));
         }

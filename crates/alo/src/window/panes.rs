@@ -154,7 +154,7 @@ impl<K: Hash + Eq + Clone, V> Panes<K, V> {
         ledger: &Ledger,
     ) -> Vec<Alo<Closed<K, V>>> {
         let mut results = HashMap::<Option<K>, Gathered<V>>::default();
-        let mut finished = Vec::new();
+        let (mut finished, before) = (Vec::new(), self.total);
         while let Some(entry) = self.panes.first_entry().filter(|e| e.key().next == window) {
             let (id, mut pane) = entry.remove_entry();
             for (key, cell) in &mut pane {
@@ -187,7 +187,7 @@ impl<K: Hash + Eq + Clone, V> Panes<K, V> {
 
         let mut results: Vec<_> = results.into_iter().collect();
         results.sort_unstable_by_key(|(_, result)| result.serial);
-        let mut entry = ledger.enter(finished).split();
+        let mut entry = ledger.enter(finished, before - self.total).split();
         let results = results.into_iter().filter_map(|(key, result)| {
             // The ledger comes last, so that it hears of a nack after the source has failed.
             let ack = Ack::merge(result.acks.into_iter().chain([entry.child()]));

@@ -62,6 +62,8 @@ struct Lane {
     from_start: bool,
     anchor: Option<Millis>,
     anchor_events: u8,
+    /// Whether one of those events was dated in the future.
+    anchor_is_ahead: bool,
 }
 
 #[derive(Debug)]
@@ -98,6 +100,7 @@ impl Timeline {
             from_start: false,
             anchor: None,
             anchor_events: 0,
+            anchor_is_ahead: false,
         });
     }
 
@@ -150,6 +153,7 @@ impl Timeline {
         if mode == Mode::EventTime && lane.anchor_events < ANCHOR_EVENTS {
             lane.anchor = lane.anchor.max(Some(time));
             lane.anchor_events += 1;
+            lane.anchor_is_ahead |= time > now.time_of_day + grid.step();
         }
         if let Some(t) = t.filter(|_| !again) {
             span.first = span.first.max(grid.closed_at(t) + 1);
@@ -246,9 +250,11 @@ impl Timeline {
     /// anchor was not acked. With no anchor, all that is known is when the assignment began.
     fn acked_before(&self, lane: &Lane) -> Option<Millis> {
         let grid = self.rules.grid;
-        match lane.anchor {
+        match lane.anchor.map(|anchor| grid.close(grid.span(anchor).last)) {
             _ if lane.from_start => None,
-            Some(anchor) => Some(grid.close(grid.span(anchor).last)),
+            Some(close) if lane.anchor_is_ahead => Some(close),
+            // A partition's first event may come hours later. The step allows for fast clocks.
+            Some(close) => Some(close.min(lane.joined.time_of_day + grid.step())),
             None => Some(lane.joined.time_of_day + 1),
         }
     }

@@ -135,3 +135,16 @@ async fn an_impossible_setting_fails_the_pipeline_and_is_named() {
     }
     assert_eq!(topic.remaining(), [1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_result_that_is_never_settled_stops_the_reading_at_the_bound() {
+    let topic = Topic::of(0..1_000);
+    let mut windows = tens(topic.source()).max_held(50).collect();
+    let first = windows.recv().await.unwrap().unwrap();
+    let early = watch(&mut windows, 120_000).await.len();
+    assert!((5..10).contains(&early), "{early}");
+
+    first.ack();
+    assert_eq!(early + watch(&mut windows, 1_000).await.len(), 99);
+    assert_eq!(topic.acked().len(), 1_000);
+}

@@ -75,3 +75,20 @@ async fn later_windows_are_not_acked_past_one_that_is_still_out() {
         assert_eq!(topic.remaining().len(), if fails { 3 } else { 0 });
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_that_first_speaks_long_after_a_restart_spoils_nothing() {
+    let topic = Topic::new();
+    topic.send(5);
+    assert_eq!(
+        watch(&mut tens(topic.source()).collect(), 20_000)
+            .await
+            .len(),
+        1
+    );
+
+    let mut windows = tens(topic.source()).clock(clock_from(20)).collect();
+    assert_eq!(watch(&mut windows, 45_000).await, []);
+    topic.send(65);
+    assert_eq!(watch(&mut windows, 20_000).await, [whole(60, &[65])]);
+}
