@@ -37,6 +37,7 @@ kafka_up() {
     done
     for ((node = 1; node <= nodes; node++)); do
         kafka_settings $node "$nodes" "${voters#,}" >"$dir/node-$node.properties"
+        echo "${ALO_KAFKA_SETTINGS:-}" >>"$dir/node-$node.properties"
         java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp "$kafka_libs/*" kafka.tools.StorageTool format \
             -t alo-test-cluster-00001 -c "$dir/node-$node.properties" \
             --add-scram 'SCRAM-SHA-256=[name=alo,password=test-only]' \

@@ -11,10 +11,14 @@ use crate::{KafkaWitness, broker_env, process, unique};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/brokers");
 
-async fn run(kind: &str, dir: impl AsRef<OsStr>, args: &[&str]) -> String {
+fn script(kind: &str, dir: impl AsRef<OsStr>, args: &[&str]) -> Command {
     let mut command = Command::new(SCRIPT);
     command.arg(kind).arg(dir).args(args);
-    process::output(command, Vec::new()).await
+    command
+}
+
+async fn run(kind: &str, dir: impl AsRef<OsStr>, args: &[&str]) -> String {
+    process::output(script(kind, dir, args), Vec::new()).await
 }
 
 #[derive(Debug)]
@@ -25,13 +29,19 @@ struct Broker {
 
 impl Broker {
     async fn up(kind: &str, args: &[&str]) -> Self {
+        Self::up_with(kind, args, &[]).await
+    }
+
+    async fn up_with(kind: &str, args: &[&str], env: &[(&str, &str)]) -> Self {
         // tests/run cleans this folder even when a test is killed before it can.
         let parent = std::env::var_os("ALO_TEST_DIR").map_or_else(std::env::temp_dir, Into::into);
         let mut broker = Self {
             dir: Path::join(&parent, unique(&format!("alo-{kind}"))),
             exports: HashMap::new(),
         };
-        for line in run(kind, &broker.dir, args).await.lines() {
+        let mut command = script(kind, &broker.dir, args);
+        command.envs(env.iter().copied());
+        for line in process::output(command, Vec::new()).await.lines() {
             let export = line.strip_prefix("export ").and_then(|l| l.split_once('='));
             let (name, value) = export.expect("only exports on standard output");
             let value = value.trim_matches('\'');
@@ -67,6 +77,12 @@ impl PrivateKafka {
     /// There it advertises the one in `ALO_KAFKA_PROXY`, which the test must relay.
     pub async fn behind_proxy(nodes: i32) -> Self {
         Self::of(Broker::up("kafka", &["up", &nodes.to_string(), "proxied"]).await)
+    }
+
+    /// As [`up`](Self::up), with more broker settings, each as `key=value`.
+    pub async fn with_settings(nodes: i32, settings: &[&str]) -> Self {
+        let env = [("ALO_KAFKA_SETTINGS", &*settings.join("\n"))];
+        Self::of(Broker::up_with("kafka", &["up", &nodes.to_string()], &env).await)
     }
 
     fn of(broker: Broker) -> Self {
