@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alo::decorate::{self, Arrival, Attachment, Context, Decorator, Decorators};
+use alo::decorate::{self, Arrival, Attachment, Context, Decorator, Decorators, Listener};
 use alo::testing::{Collector, TestMessage, Topic};
 use alo::{Ack, AloStream, Control, ErrorKind, Outcome};
 use parking_lot::Mutex;
@@ -188,6 +188,37 @@ async fn explicit_decorators_add_to_a_context_and_each_hears_the_outcome_once() 
         ["io"]
     );
     assert_eq!(probe.outcomes(), ["outer acked", "inner acked"]);
+}
+
+#[tokio::test]
+async fn a_listener_hears_each_message_once_alone_or_among_others() {
+    #[derive(Clone)]
+    struct Listens(Listener);
+
+    impl Decorator for Listens {
+        fn decorate(&mut self, arrival: &mut Arrival<'_>) {
+            arrival.listen(&self.0);
+        }
+    }
+
+    let probe = Probe::default();
+    let listens = |name| {
+        let probe = probe.named(name);
+        Listens(Listener::new(move |_| probe.note(" heard")))
+    };
+    let source = || Topic::of([1, 2]).source().decorate(listens("a"));
+    let heard = || std::mem::take(&mut *probe.calls.lock());
+
+    assert_eq!(seen(source()).await, ["", ""]);
+    assert_eq!(heard(), ["a heard"; 2]);
+
+    let among_others = source().decorate(Sign("s")).decorate(listens("b"));
+    assert_eq!(seen(among_others).await, ["s", "s"]);
+    assert_eq!(heard(), ["b heard", "a heard"].repeat(2));
+
+    let again = alo::try_from_stream(source().decorate(Sign("s")).into_stream());
+    assert_eq!(seen(again.decorate(listens("b"))).await, ["s", "s"]);
+    assert_eq!(heard(), ["b heard", "a heard"].repeat(2));
 }
 
 #[tokio::test]

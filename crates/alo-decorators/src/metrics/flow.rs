@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use alo::decorate::Listener;
 use alo::{Outcome, Partition};
 use metrics::{Counter, Gauge, Histogram, Label, Unit};
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
@@ -85,12 +86,15 @@ impl Flow {
     }
 }
 
+/// A flow, and what counts the outcomes of its messages that are not timed.
+type Known = (Arc<Flow>, Listener);
+
 /// The flows of one source.
 #[derive(Debug, Default)]
 pub(super) struct Flows {
     labels: Vec<Label>,
     /// By system, then by topic or queue.
-    known: Mutex<BTreeMap<&'static str, BTreeMap<String, Arc<Flow>>>>,
+    known: Mutex<BTreeMap<&'static str, BTreeMap<String, Known>>>,
 }
 
 impl Flows {
@@ -99,21 +103,25 @@ impl Flows {
         Self { labels, known }
     }
 
-    pub(super) fn of(&self, place: Option<&Partition>) -> Arc<Flow> {
+    pub(super) fn of(&self, place: Option<&Partition>) -> Known {
         let (system, source) = names(place);
         let mut known = self.known.lock();
         let flows = known.entry(system).or_default();
-        if let Some(flow) = flows.get(source) {
-            return Arc::clone(flow);
+        if let Some(found) = flows.get(source) {
+            return found.clone();
         }
         let flow = Arc::new(Flow::new(system, source, &self.labels));
-        flows.insert(source.to_owned(), Arc::clone(&flow));
-        flow
+        let counted = Arc::clone(&flow);
+        let untimed = Listener::new(move |outcome| counted.settled(outcome, None));
+        flows
+            .entry(source.to_owned())
+            .or_insert((flow, untimed))
+            .clone()
     }
 
     /// An exporter that expires idle gauges would forget a quiet topic's handle for good.
     pub(super) fn keep_alive(&self) {
-        for flow in self.known.lock().values().flat_map(BTreeMap::values) {
+        for (flow, _) in self.known.lock().values().flat_map(BTreeMap::values) {
             flow.in_flight.increment(0.0);
         }
     }

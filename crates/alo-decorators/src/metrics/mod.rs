@@ -7,7 +7,7 @@ mod sampler;
 use std::sync::Arc;
 use std::time::Duration;
 
-use alo::decorate::{Arrival, Decorator};
+use alo::decorate::{Arrival, Decorator, Listener};
 use alo::{Control, Error, Partition};
 use metrics::{Label, SharedString};
 
@@ -32,7 +32,7 @@ pub struct Metrics {
     interval: Duration,
     flows: Arc<Flows>,
     /// That of the last message. Messages come in runs, so this saves most lookups.
-    last: Option<Arc<Flow>>,
+    last: Option<(Arc<Flow>, Listener)>,
     sampler: Sampler,
 }
 
@@ -101,13 +101,18 @@ impl Decorator for Metrics {
 
     fn decorate(&mut self, arrival: &mut Arrival<'_>) {
         let place = arrival.as_ack().assignment().map(|a| a.partition());
-        let flow = match &self.last {
-            Some(last) if last.is_of(place) => Arc::clone(last),
-            _ => Arc::clone(self.last.insert(self.flows.of(place))),
+        let (flow, untimed) = match &self.last {
+            Some(last) if last.0.is_of(place) => last,
+            _ => self.last.insert(self.flows.of(place)),
         };
         flow.received();
-        let since = self.sampler.sample();
-        arrival.on_settle(move |outcome| flow.settled(outcome, since));
+        match self.sampler.sample() {
+            None => arrival.listen(untimed),
+            since => {
+                let flow = Arc::clone(flow);
+                arrival.on_settle(move |outcome| flow.settled(outcome, since));
+            }
+        }
     }
 }
 

@@ -57,7 +57,7 @@ struct Gauges {
 impl Gauges {
     fn new(place: &Partition, flows: &Flows) -> Self {
         // This also registers the topic's counters, so that they read 0 before its first message.
-        let flow = flows.of(Some(place));
+        let (flow, _) = flows.of(Some(place));
         let index = place.index().unwrap_or(0).to_string();
         Self {
             labels: with_label(&flow.labels, "partition", index),

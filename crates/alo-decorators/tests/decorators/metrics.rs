@@ -73,6 +73,22 @@ async fn a_message_counts_once_however_it_is_split_and_merged() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_flood_is_counted_exactly_and_timed_by_sample() {
+    let recorder = recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let messages = (0..30_000).map(|n| Alo::with_callbacks(n, || {}, |_| {}));
+    alo::from_stream(futures::stream::iter(messages))
+        .decorate(Metrics::new())
+        .try_map(|n| if n % 3 == 0 { Err("no") } else { Ok(()) })
+        .run()
+        .await
+        .unwrap();
+    assert_eq!(counts(&recorder), [30_000.0, 20_000.0, 10_000.0, 0.0, 0.0]);
+    let timed = read(&recorder, "alo_settle_seconds_count", "").unwrap();
+    assert!((10_100.0..11_000.0).contains(&timed), "{timed}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn gauges_follow_a_stuck_pipeline_and_a_revoke_clears_them() {
     let recorder = recorder();
     let _installed = metrics::set_default_local_recorder(&recorder);

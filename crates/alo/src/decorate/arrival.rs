@@ -12,7 +12,32 @@ pub struct Arrival<'a> {
     message: Option<&'a dyn Message>,
     ack: &'a Ack,
     contents: &'a mut Contents,
-    changed: bool,
+    given: Given,
+}
+
+enum Given {
+    Nothing,
+    /// One listener and no more, so its context serves as the message's.
+    Only(Listener),
+    Entries,
+}
+
+/// An [`on_settle`](Arrival::on_settle) callback that is made once and [hears](Arrival::listen) of
+/// many messages. A message that is given nothing else costs no allocation.
+#[derive(Clone, Debug)]
+pub struct Listener(Context);
+
+impl Listener {
+    /// A listener that calls `callback` with each outcome.
+    pub fn new(callback: impl Fn(&Outcome) + Send + Sync + 'static) -> Self {
+        let mut contents = Contents::default();
+        contents.push(Entry::Listener(Box::new(callback)));
+        Self(Context::new(contents))
+    }
+
+    fn into_entry(self) -> Entry {
+        Entry::Listener(Box::new(move |outcome| self.0.settled(outcome)))
+    }
 }
 
 impl<'a> Arrival<'a> {
@@ -31,12 +56,13 @@ impl<'a> Arrival<'a> {
             message,
             ack,
             contents: &mut contents,
-            changed: false,
+            given: Given::Nothing,
         };
         decorate(&mut arrival);
-        match arrival.changed {
-            true => Some(Context::new(contents)),
-            false => None,
+        match arrival.given {
+            Given::Nothing => None,
+            Given::Only(listener) => Some(listener.0),
+            Given::Entries => Some(Context::new(contents)),
         }
     }
 
@@ -83,9 +109,22 @@ impl<'a> Arrival<'a> {
         self.push(Entry::Listener(Box::new(callback)));
     }
 
+    /// As [`on_settle`](Self::on_settle), for a callback that needs no state for each message.
+    #[inline]
+    pub fn listen(&mut self, listener: &Listener) {
+        match self.given {
+            Given::Nothing if self.ack.context().is_none() => {
+                self.given = Given::Only(listener.clone());
+            }
+            _ => self.push(listener.clone().into_entry()),
+        }
+    }
+
     #[inline]
     fn push(&mut self, entry: Entry) {
-        self.changed = true;
+        if let Given::Only(first) = std::mem::replace(&mut self.given, Given::Entries) {
+            self.contents.push(first.into_entry());
+        }
         self.contents.push(entry);
     }
 }

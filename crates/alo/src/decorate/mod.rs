@@ -46,7 +46,7 @@ mod scope;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub use self::arrival::Arrival;
+pub use self::arrival::{Arrival, Listener};
 pub use self::attachment::Attachment;
 pub(crate) use self::chain::{Chain, Choice};
 pub use self::context::Context;
