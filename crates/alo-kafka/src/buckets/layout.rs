@@ -26,12 +26,15 @@ pub struct BucketsBuilder {
 }
 
 impl BucketsBuilder {
-    /// Adds a bucket with this percentage of the partitions.
+    /// Adds a bucket with this percentage of the partitions. Spaces around the name do not count,
+    /// here or in a key.
     pub fn bucket(mut self, name: impl Into<String>, percent: u32) -> Self {
-        self.shares.push((name.into(), percent));
+        self.shares.push((name.into().trim().to_owned(), percent));
         self
     }
 
+    /// The buckets.
+    ///
     /// # Errors
     /// For an empty or repeated name, a zero, or a sum other than 100.
     pub fn build(mut self) -> Result<Buckets, Error> {
@@ -65,14 +68,13 @@ impl Buckets {
         BucketsBuilder::default()
     }
 
-    /// Reads two comma-separated lists. Spaces and the `%` are optional.
+    /// Reads two comma-separated lists. Spaces, the `%` and a last comma are optional.
     ///
     /// # Errors
     /// For lists of unequal length, an allocation that is no whole number, and as
     /// [`BucketsBuilder::build`].
     pub fn parse(names: &str, allocations: &str) -> Result<Self, Error> {
-        let names: Vec<_> = names.split(',').map(str::trim).collect();
-        let allocations: Vec<_> = allocations.split(',').map(str::trim).collect();
+        let (names, allocations) = (items(names), items(allocations));
         if names.len() != allocations.len() {
             return Err(Error::config(format!(
                 "there are {} bucket names and {} allocations: each needs one, with commas between",
@@ -145,4 +147,8 @@ impl Buckets {
         });
         ranges.collect()
     }
+}
+
+fn items(list: &str) -> Vec<&str> {
+    list.trim().split_terminator(',').map(str::trim).collect()
 }

@@ -2,6 +2,8 @@
 
 mod layout;
 mod routing;
+#[cfg(test)]
+mod tests;
 
 pub use self::layout::{Buckets, BucketsBuilder};
 pub use self::routing::{BucketRouting, Fallback};

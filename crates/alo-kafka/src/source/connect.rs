@@ -17,10 +17,10 @@ use super::stream::Reader;
 use super::subscription::{Bucket, Subscription};
 use super::tracker::Member;
 use super::{KafkaSource, SourceBuilder};
-use crate::Kafka;
 use crate::background::{self, Doorbell};
 use crate::cluster::REFRESH_INTERVAL;
 use crate::ffi::Consumer;
+use crate::{Kafka, KafkaSink};
 
 pub(super) const MAX_RETRIES: usize = 10_000;
 
@@ -157,6 +157,14 @@ fn for_bucket(
     Ok((config, subscription))
 }
 
+/// The sink for retries, dead letters and shaping. The client's own limit on a record's size is
+/// below the broker's, and would refuse to move the largest records that a topic can hold.
+fn writer(kafka: &Kafka) -> Result<KafkaSink, Error> {
+    const LIMIT: &str = "message.max.bytes";
+    let limit = kafka.config.get(LIMIT).unwrap_or("1000000000");
+    kafka.sink().set(LIMIT, limit).connect_blocking()
+}
+
 fn start(
     builder: &SourceBuilder,
     config: &ClientConfig,
@@ -193,7 +201,7 @@ fn start(
         .then(|| CatchUp::new(&subscription, client, &topics))
         .transpose()?;
     let writer = (!destinations.is_empty())
-        .then(|| kafka.sink().connect_blocking())
+        .then(|| writer(kafka))
         .transpose()?;
 
     let (link, intake) = Link::new();

@@ -71,3 +71,78 @@ impl KeyQuota {
         admitted
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn admitted(quota: &mut KeyQuota, key: &str, rate: Rate, now: Instant) -> usize {
+        let tries = (0..100).filter(|_| quota.admit(key.as_bytes(), &rate, now));
+        tries.count()
+    }
+
+    #[test]
+    fn each_key_has_a_seconds_worth_and_then_its_rate() {
+        let (mut quota, rate, start) =
+            (KeyQuota::default(), Rate::per_second(10.0), Instant::now());
+        let after = |millis| start + Duration::from_millis(millis);
+        assert_eq!(admitted(&mut quota, "ann", rate, start), 10);
+        assert_eq!(admitted(&mut quota, "", rate, start), 10);
+        assert_eq!(admitted(&mut quota, "ann", rate, after(350)), 3);
+        assert_eq!(admitted(&mut quota, "ann", rate, after(60_000)), 10);
+    }
+
+    #[test]
+    fn a_new_rate_applies_to_known_keys() {
+        let (mut quota, now) = (KeyQuota::default(), Instant::now());
+        assert!(quota.admit(b"ann", &Rate::per_second(1e6), now));
+        assert_eq!(admitted(&mut quota, "ann", Rate::per_second(5.0), now), 5);
+        assert_eq!(admitted(&mut quota, "ann", Rate::unlimited(), now), 100);
+        assert_eq!(admitted(&mut quota, "bob", Rate::per_second(0.0), now), 0);
+        let bursty = Rate::per_second(0.1).with_burst(7);
+        assert_eq!(admitted(&mut quota, "cy", bursty, now), 7);
+    }
+
+    #[test]
+    fn memory_is_bounded_and_a_flood_is_not_forgotten_among_many_keys() {
+        let (mut quota, rate, now) = (KeyQuota::default(), Rate::per_second(1.0), Instant::now());
+        assert!(quota.admit(b"flood", &rate, now));
+        for key in 0..5 * GENERATION {
+            assert!(quota.admit(&key.to_le_bytes(), &rate, now));
+            if key % (GENERATION / 2) == 0 {
+                assert!(!quota.admit(b"flood", &rate, now));
+            }
+        }
+        assert!(quota.recent.capacity() + quota.older.capacity() <= 3 * GENERATION);
+    }
+
+    proptest! {
+        #[test]
+        fn a_key_never_passes_more_than_its_rate_allows(
+            per_second in 0.0..200.0f64,
+            gaps in prop::collection::vec(0..50u64, 1..500),
+        ) {
+            let (mut quota, rate) = (KeyQuota::default(), Rate::per_second(per_second));
+            let (start, mut elapsed, mut passed) = (Instant::now(), Duration::ZERO, 0.0);
+            for gap in gaps {
+                elapsed += Duration::from_millis(gap);
+                passed += f64::from(quota.admit(b"ann", &rate, start + elapsed));
+                prop_assert!(passed <= per_second.max(1.0) + per_second * elapsed.as_secs_f64() + 1e-6);
+            }
+        }
+
+        #[test]
+        fn a_key_within_its_rate_is_never_moved(
+            per_second in 1..200u64,
+            slack in prop::collection::vec(1..5_000u64, 1..500),
+        ) {
+            let (mut quota, mut now) = (KeyQuota::default(), Instant::now());
+            for micros in slack {
+                prop_assert!(quota.admit(b"ann", &Rate::per_second(per_second as f64), now));
+                now += Duration::from_micros(1_000_000 / per_second + micros);
+            }
+        }
+    }
+}

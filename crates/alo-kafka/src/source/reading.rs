@@ -8,7 +8,7 @@ use alo::{Live, Rate};
 
 use super::handoff::{Handoff, Run};
 use super::partition::{Partition, Partitions, Phase};
-use super::policy::{Kind, since_1970};
+use super::policy::{Kind, until_due};
 use super::quota::Allowance;
 use super::slots::Slots;
 use super::tracker::Tracker;
@@ -119,6 +119,9 @@ impl Reading {
         if !tenure.role.is_main() {
             chunk.retain(|chunk, entry| policy.is_ours(chunk.header(entry, headers::GROUP)));
         }
+        if tenure.role.kind == Kind::Retry {
+            policy.warn_of_overlong_wait(&partition.name, &chunk);
+        }
         if partition.drained_at.take().is_some() {
             tenure.assignment.set_supply(Supply::Backlog);
         }
@@ -184,14 +187,14 @@ impl Reading {
     fn ready(&mut self, run: &Run) -> (usize, Duration) {
         match (run.tracker.tenure.role.kind, &mut self.shaping) {
             (Kind::Retry, _) => {
-                let now = since_1970(SystemTime::now());
-                let waits = run.chunk.entries[run.indices.clone()].iter().map(|entry| {
-                    let due = headers::number(run.chunk.header(entry, headers::DUE));
-                    Duration::from_millis(due.unwrap_or(0)).saturating_sub(now)
-                });
+                let now = SystemTime::now();
+                let waits = (run.chunk.entries[run.indices.clone()].iter())
+                    .map(|entry| until_due(run.chunk.header(entry, headers::DUE), now));
                 let early = waits.enumerate().find(|(_, wait)| !wait.is_zero());
                 early.unwrap_or((run.indices.len(), Duration::ZERO))
             }
+            // What gathered in the hand-off during a pause would all go out at once after it.
+            (Kind::Shaping, _) if run.tracker.tenure.member.link.is_paused() => (0, Duration::MAX),
             (Kind::Shaping, Some((rate, allowance))) => {
                 let rate = rate.get();
                 // A little more than the burst, so that waking late does not lower the rate.

@@ -109,9 +109,13 @@ impl Subscription {
             (bucket_count, peers) = (Some(count), groups);
         }
         let own = client.committed(&given, REQUEST_TIMEOUT).map_err(failed)?;
-        let start = |own: Position| Start {
-            committed: own.clone(),
-            resume: own,
+        let start = |committed: Position| {
+            let mut resume = committed.clone();
+            // Its originals are committed, so `auto.offset.reset=latest` would lose what is there.
+            if resume.offset < 0 && !self.role(&resume.topic).is_main() {
+                resume.offset = Position::START;
+            }
+            Start { committed, resume }
         };
         let mut partitions: Vec<_> = own.into_iter().map(start).collect();
         for peer in peers.iter().filter(|_| !given.is_empty()) {
