@@ -1,0 +1,7 @@
+//! Retries, dead letters, skipping and quotas on a real Kafka.
+
+mod dead_letters;
+mod programs;
+mod quota;
+mod retries;
+mod support;
