@@ -1,6 +1,6 @@
 //! What decorators cost a message: `cargo bench -p alo-benches --bench decorators`.
 //!
-//! Each case is the time for one message to pass through `map`, `filter`, `map` and `run`, from a
+//! Each case is the CPU time of one message through `map`, `filter`, `map` and `run`, from a
 //! source that does no I/O. A decorator's cost is its case less `bypassed`.
 //!
 //! The result is a small difference between two times, and a shared machine's speed drifts by more
@@ -10,7 +10,7 @@ use std::hint::black_box;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use alo::adapter::{Acknowledger, Assignment, Intake, Link};
 use alo::decorate::{Arrival, Decorator, Decorators};
@@ -66,6 +66,18 @@ impl<const BYPASS: bool> AloStream for Numbers<BYPASS> {
     }
 }
 
+/// This thread's, so that other programs' turns on the processor are not counted.
+fn cpu_time() -> Duration {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the pointer is to a live `timespec`, and is not kept.
+    let result = unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut now) };
+    assert_eq!(result, 0);
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}
+
 fn time<const BYPASS: bool>(decorators: impl Into<Decorators>) -> Duration {
     let (link, intake) = Link::new();
     link.close(Ok(()));
@@ -77,7 +89,7 @@ fn time<const BYPASS: bool>(decorators: impl Into<Decorators>) -> Duration {
     };
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().build().unwrap().block_on(async {
-        let start = Instant::now();
+        let start = cpu_time();
         (source.decorate(decorators))
             .map(|n| black_box(n + 1))
             .filter(|n| *n > 0)
@@ -85,7 +97,7 @@ fn time<const BYPASS: bool>(decorators: impl Into<Decorators>) -> Duration {
             .run()
             .await
             .unwrap();
-        start.elapsed()
+        cpu_time() - start
     })
 }
 
@@ -104,9 +116,9 @@ fn with_metrics() -> Duration {
     let recorder = builder.unwrap().build_recorder();
     let _installed = metrics::set_default_local_recorder(&recorder);
     let pipeline = time::<false>(Metrics::new());
-    let start = Instant::now();
+    let start = cpu_time();
     recorder.handle().run_upkeep();
-    let upkeep = start.elapsed();
+    let upkeep = cpu_time() - start;
     let acked = format!("outcome=\"acked\"}} {MESSAGES}\n");
     assert!(recorder.handle().render().contains(&acked));
     pipeline + upkeep
