@@ -25,7 +25,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const STABLE: Duration = Duration::from_secs(10);
 
 /// Why a connection or channel could not be made, or ended.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Fault {
     text: String,
     lasting: bool,

@@ -112,12 +112,19 @@ impl Driver {
                 return Err(commit_failed(fault));
             }
             link.set_status(Status::Connecting);
+            let had_deliveries = (self.tenures.lock().iter())
+                .any(|tenure| tenure.change(|state| state.ledger.last_tag() > 0));
+            // Acks are not confirmed, so nobody knows which of them arrived before the loss.
+            let stopped = match had_deliveries {
+                true => Err(fault.clone()),
+                false => Ok(()),
+            };
             self.begin_tenures();
             session = tokio::select! {
                 session = self.reconnect(connection, fault, &mut pacer) => {
                     session.map_err(|fault| fault.into_error(ErrorKind::Source))?
                 }
-                () = intake_ended(link) => return Ok(()),
+                () = intake_ended(link) => return stopped.map_err(commit_failed),
             };
             link.set_status(Status::Running);
         }
