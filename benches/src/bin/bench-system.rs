@@ -1,0 +1,5 @@
+//! The benchmarks, on the system's own allocator.
+
+fn main() -> anyhow::Result<()> {
+    alo_benches::main()
+}

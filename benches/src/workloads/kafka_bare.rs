@@ -1,0 +1,151 @@
+//! The baselines: at-least-once loops as a careful user would write them with `rdkafka`.
+//!
+//! They keep their offsets in an array and commit once a second, which is faster than storing each
+//! one in the client.
+
+use std::collections::VecDeque;
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use rdkafka::consumer::{CommitMode, Consumer, StreamConsumer};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::{Pass, Work};
+use crate::data::{Data, Location, kafka_config};
+use crate::meter::Meter;
+
+const SENDS_IN_FLIGHT: usize = 50_000;
+
+pub(super) fn consumer(group: &str, topic: &str) -> Result<StreamConsumer> {
+    let consumer: StreamConsumer = kafka_config()?
+        .set("group.id", group)
+        .set("auto.offset.reset", "earliest")
+        .set("enable.auto.commit", "false")
+        .set("enable.auto.offset.store", "false")
+        .set("fetch.queue.backoff.ms", "10")
+        .create()?;
+    consumer.subscribe(&[topic])?;
+    Ok(consumer)
+}
+
+pub(super) async fn run(work: Work, pass: &Pass, meter: &Meter) -> Result<()> {
+    let topic = pass.input.topic();
+    let producer = matches!(work, Work::Relay | Work::RelayJson)
+        .then(producer)
+        .transpose()?;
+    let consumer = consumer(&pass.group, &topic)?;
+    let mut progress = Progress {
+        consumer: &consumer,
+        topic,
+        next: vec![0; pass.input.partitions() as usize],
+        committed_at: Instant::now(),
+    };
+    // 50,000 records of 10 KB would be a third of the input.
+    let window = if pass.input.data == Data::TenKilobytes {
+        5_000
+    } else {
+        SENDS_IN_FLIGHT
+    };
+    let mut in_flight = VecDeque::new();
+    while meter.wants_more() {
+        let record = consumer.recv().await?;
+        let (place, payload) = (
+            (record.partition(), record.offset()),
+            record.payload().unwrap_or_default(),
+        );
+        meter.tick();
+        let sent = match (work, &producer) {
+            (Work::Read, _) => {
+                black_box((payload.len() % 2 == 0).then_some(payload.len()));
+                None
+            }
+            (Work::Decode, _) => {
+                black_box(decode(payload)?);
+                None
+            }
+            (Work::Relay, Some(producer)) => Some(send(
+                producer,
+                pass,
+                record.key().unwrap_or_default(),
+                payload,
+            )?),
+            (Work::RelayJson, Some(producer)) => {
+                let location = decode(payload)?;
+                Some(send(
+                    producer,
+                    pass,
+                    location.user.as_bytes(),
+                    &serde_json::to_vec(&location)?,
+                )?)
+            }
+            _ => bail!("{work:?} has no hand-written Kafka loop"),
+        };
+        match sent {
+            None => progress.done(place)?,
+            Some(report) => in_flight.push_back((place, report)),
+        }
+        if in_flight.len() >= window
+            && let Some((place, report)) = in_flight.pop_front()
+        {
+            report.await?.map_err(|(error, _)| error)?;
+            progress.done(place)?;
+        }
+    }
+    for (place, report) in in_flight {
+        report.await?.map_err(|(error, _)| error)?;
+        progress.done(place)?;
+    }
+    progress.commit(CommitMode::Sync)
+}
+
+/// The way that alo's codec takes, since it is faster than `from_slice`.
+fn decode(payload: &[u8]) -> Result<Location> {
+    Ok(serde_json::from_str(str::from_utf8(payload)?)?)
+}
+
+fn producer() -> Result<FutureProducer> {
+    let mut config = kafka_config()?;
+    config.set("enable.idempotence", "true").set("acks", "all");
+    Ok(config.set("partitioner", "murmur2_random").create()?)
+}
+
+fn send(
+    producer: &FutureProducer,
+    pass: &Pass,
+    key: &[u8],
+    payload: &[u8],
+) -> Result<DeliveryFuture> {
+    let record = FutureRecord::to(&pass.output).key(key).payload(payload);
+    producer
+        .send_result(record)
+        .map_err(|(error, _)| anyhow!(error))
+}
+
+struct Progress<'a> {
+    consumer: &'a StreamConsumer,
+    topic: String,
+    next: Vec<i64>,
+    committed_at: Instant,
+}
+
+impl Progress<'_> {
+    #[inline]
+    fn done(&mut self, (partition, offset): (i32, i64)) -> Result<()> {
+        self.next[partition as usize] = offset + 1;
+        if offset % 1024 == 0 && self.committed_at.elapsed() >= Duration::from_secs(1) {
+            self.commit(CommitMode::Async)?;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, mode: CommitMode) -> Result<()> {
+        self.committed_at = Instant::now();
+        let mut offsets = TopicPartitionList::new();
+        for (partition, next) in (0..).zip(&self.next) {
+            offsets.add_partition_offset(&self.topic, partition, Offset::Offset(*next))?;
+        }
+        Ok(self.consumer.commit(&offsets, mode)?)
+    }
+}
