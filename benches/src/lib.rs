@@ -24,7 +24,7 @@ struct Args {
     /// How many runs the median is taken of.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// One run of each row on a tiny input, to check that they work. Its figures mean nothing.
+    /// One run of each row on a tiny input, only to check that they work.
     #[arg(long)]
     smoke: bool,
     /// Where to draw the main rows as an SVG chart.

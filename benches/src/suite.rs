@@ -56,7 +56,11 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
         baseline: samples_of(row.baseline),
     });
     let measured: Vec<_> = measured.collect();
-    print!("{}", report::table(&measured));
+    let table = report::table(&measured);
+    match args.smoke {
+        true => rows.iter().for_each(|row| println!("works: {}", row.title)),
+        false => print!("{table}"),
+    }
     if let Some(path) = &args.chart {
         std::fs::write(path, chart::draw(&measured))?;
     }
