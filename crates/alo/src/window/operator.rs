@@ -154,6 +154,7 @@ impl<T, V, K: Hash + Eq + Clone> Driver<T, V, K> {
         let t = open.survey.t(&open.timeline, now);
         if let Some(t) = open.due(t).and(t) {
             (self.phase, self.over_bound_since) = (Phase::Closing(t), None);
+            open.survey.moved_on();
         } else {
             self.phase = Phase::Reading;
             (open.survey).check_stalls(&open.timeline, &open.panes, &around, now);

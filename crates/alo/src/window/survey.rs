@@ -26,6 +26,8 @@ struct Lane {
     assignment: Option<Assignment>,
     hold: Option<Hold>,
     starved_since: Option<Millis>,
+    /// Since when it has held T back without a break.
+    slowest_since: Option<Millis>,
     warned: bool,
 }
 
@@ -81,6 +83,7 @@ impl Survey {
                 assignment: assignment.cloned(),
                 hold: None,
                 starved_since: None,
+                slowest_since: None,
                 warned: false,
             }
         });
@@ -164,6 +167,11 @@ impl Survey {
         }
     }
 
+    /// A window closes, so no partition is stalling them.
+    pub(super) fn moved_on(&mut self) {
+        (self.lanes.values_mut()).for_each(|lane| lane.slowest_since = None);
+    }
+
     /// Fails the pipeline if a full prefetch waits for a window that waits for more events, and
     /// logs a partition that has long held T back without giving any.
     pub(super) fn check_stalls<K, V>(
@@ -216,7 +224,9 @@ impl Survey {
                     tracing::warn!("{text}");
                 }
             } else if mode == Mode::EventTime {
-                let stalled = holds_t_back && silence >= LONG_PATIENCE && panes.total() > 0;
+                let since = lane.slowest_since.unwrap_or(now.steady);
+                lane.slowest_since = (holds_t_back && panes.total() > 0).then_some(since);
+                let stalled = silence.min(now.steady - since) >= LONG_PATIENCE;
                 if !std::mem::replace(&mut lane.warned, stalled) && stalled {
                     tracing::warn!(
                         "no window can close: {partition} has messages on their way, but none has \
