@@ -10,6 +10,7 @@ use crate::message::wire;
 use crate::{Table, Value};
 
 const DELIVERY_LIMIT: &str = "x-delivery-limit";
+const SINGLE_ACTIVE: &str = "x-single-active-consumer";
 
 /// Out of reach. The usual way to say so, -1, also makes a quorum queue put requeued messages at
 /// its tail, which would reorder them at every pause.
@@ -205,8 +206,17 @@ impl Topology {
 
     /// Whether `name` is declared here as a queue that no number of deliveries exhausts.
     pub(crate) fn is_unlimited(&self, name: &str) -> bool {
-        let unlimited = |queue: &Queue| queue.arguments.get(DELIVERY_LIMIT) == Some(&NO_LIMIT);
-        (self.all_queues().iter()).any(|queue| queue.name == name && unlimited(queue))
+        self.declares(name, DELIVERY_LIMIT, &NO_LIMIT)
+    }
+
+    /// Whether `name` is declared here as a queue that serves one consumer at a time.
+    pub(crate) fn is_single_active(&self, name: &str) -> bool {
+        self.declares(name, SINGLE_ACTIVE, &true.into())
+    }
+
+    fn declares(&self, name: &str, argument: &str, value: &Value) -> bool {
+        let has_it = |queue: &Queue| queue.arguments.get(argument) == Some(value);
+        (self.all_queues().iter()).any(|queue| queue.name == name && has_it(queue))
     }
 
     /// Dead-letter queues come first, so that nothing can expire before they exist.

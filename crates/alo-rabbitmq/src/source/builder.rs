@@ -245,6 +245,7 @@ impl SourceBuilder {
             dead_letter: self.dead_letter.clone(),
             last_resort: self.last_resort,
             requeue_delay: self.requeue_delay,
+            single_active: self.client.topology.is_single_active(queue),
             delivery_limit: match self.delivery_limit {
                 DeliveryLimit::Given(limit) => Some(limit),
                 DeliveryLimit::Ignored => None,

@@ -65,7 +65,7 @@ impl QueueChannel {
         Ok(())
     }
 
-    /// Makes sure that the queue has the acks sent so far, when there is no consumer left to cancel.
+    /// Makes sure that the queue has the acks sent so far, when no consumer is to be cancelled.
     ///
     /// A channel that closes drops the acks that it has yet to pass to a quorum queue. Subscribing
     /// and cancelling both wait for that queue, and so push them through.

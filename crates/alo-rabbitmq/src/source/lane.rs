@@ -256,9 +256,14 @@ impl Lane {
     }
 
     fn is_finished(&self, now: Instant) -> bool {
-        matches!(self.subscription, Subscription::Absent)
-            && self.call.is_none()
-            && self.is_drained(now)
+        let may_close = match self.subscription {
+            Subscription::Absent => true,
+            // A cancel would start the next consumer on newer messages than those that we still
+            // hold. Closing gives them back and hands over in one step.
+            Subscription::Active(_) => self.tenure.is_single_active(),
+            _ => false,
+        };
+        may_close && self.call.is_none() && self.is_drained(now)
     }
 
     fn next_call(&mut self, now: Instant) -> Option<BoxFuture<'static, Result<Reply, Fault>>> {

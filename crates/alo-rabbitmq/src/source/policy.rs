@@ -18,6 +18,8 @@ pub(super) struct Policy {
     pub(super) last_resort: LastResort,
     pub(super) requeue_delay: Duration,
     pub(super) delivery_limit: Option<u32>,
+    /// Whether the queue is known to serve one consumer at a time.
+    pub(super) single_active: bool,
 }
 
 /// What a nack does when there is no retry left and no dead-letter queue.

@@ -158,6 +158,10 @@ impl Tenure {
         Ok(())
     }
 
+    pub(super) fn is_single_active(&self) -> bool {
+        self.policy.single_active
+    }
+
     pub(super) fn has_buffered(&self) -> bool {
         !self.state.lock().buffer.is_empty()
     }
