@@ -11,6 +11,9 @@ use crate::ffi::{Client, Code, Event, Failure, TopicInfo};
 /// How long one request may take while a pipeline runs. It is tried again afterwards.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How many events to serve at a time. With `debug` set, the client can log without end.
+pub(crate) const MAX_EVENTS: usize = 2000;
+
 /// How long a refused connection or a missing topic must last to be believed: a broker may be
 /// restarting, and a new topic takes a moment to reach all brokers.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -60,7 +63,7 @@ impl Kafka {
                 return Ok(());
             };
             let mut refused = false;
-            while let Some(event) = next_event() {
+            for event in std::iter::from_fn(&mut next_event).take(MAX_EVENTS) {
                 match event {
                     Event::Error(failure) if failure.code == Code::AllBrokersDown => {
                         all_down = true
@@ -83,7 +86,14 @@ impl Kafka {
             if refused || all_down && waited >= PATIENCE || waited >= self.connect_timeout {
                 let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
                 let what = format!("cannot connect to Kafka at {brokers}");
-                return Err(self.error(ErrorKind::Connect, &what, &cause.unwrap_or(failure)));
+                let text = match all_down {
+                    true => "the broker closed the connection: if it expects SSL or SASL, set \
+                             `security.protocol`"
+                        .to_owned(),
+                    false => format!("no broker answered within {waited:.1?}"),
+                };
+                let cause = cause.unwrap_or(Failure { text, ..failure });
+                return Err(self.error(ErrorKind::Connect, &what, &cause));
             }
             wait *= 2;
         }

@@ -61,6 +61,20 @@ impl Consumer {
         unsafe { owned(rd::rd_kafka_rebalance_protocol(self.client.ptr())) == "COOPERATIVE" }
     }
 
+    /// Whether the group has taken this member in, with or without partitions.
+    pub(crate) fn has_joined(&self) -> bool {
+        // SAFETY: the client is live. The answer is null or ours, and is destroyed after its use.
+        unsafe {
+            let group = rd::rd_kafka_consumer_group_metadata(self.client.ptr());
+            if group.is_null() {
+                return false;
+            }
+            let generation = rd::rd_kafka_consumer_group_metadata_generation_id(group);
+            rd::rd_kafka_consumer_group_metadata_destroy(group);
+            generation > 0
+        }
+    }
+
     /// Whether the group has given this member's partitions to others without asking.
     pub(crate) fn assignment_lost(&self) -> bool {
         // SAFETY: the client is live.

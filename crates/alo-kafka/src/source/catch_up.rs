@@ -58,6 +58,11 @@ impl CatchUp {
         });
     }
 
+    /// A pattern's topic that was deleted will be neither delivered nor committed.
+    pub(super) fn keep_only(&mut self, sorted_topics: &[String]) {
+        (self.ends).retain(|end| sorted_topics.binary_search(&end.topic).is_ok());
+    }
+
     /// What this member has delivered counts only while it holds the partition: a revoke releases
     /// what was waiting in the pipeline.
     pub(super) fn is_done(

@@ -93,9 +93,7 @@ impl Driver {
 
     fn leave(&mut self, cx: &mut Context<'_>, has_time: impl Fn() -> bool) -> bool {
         for held in self.partitions.0.drain(..) {
-            held.tenure
-                .assignment
-                .report(|progress| *progress = Default::default());
+            held.clear_figures();
         }
         let began = Instant::now();
         self.step(cx);

@@ -29,11 +29,13 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("fetch.queue.backoff.ms", "10"),
     // A partition that resumes or rewinds waits for the fetch that is under way.
     ("fetch.wait.max.ms", "100"),
-    // The prefetch: the client fetches while it holds less than the first, up to the second at once.
+    // The prefetch: the client fetches while it holds less than this.
     ("queued.max.messages.kbytes", "16384"),
-    ("fetch.max.bytes", "8388608"),
     REFRESH_INTERVAL,
 ];
+
+/// How much the client fetches from a broker at once.
+const FETCH_BYTES: u64 = 8 << 20;
 
 pub(super) fn connect(builder: SourceBuilder) -> Result<KafkaSource, Error> {
     check(&builder)?;
@@ -126,7 +128,11 @@ fn compile(pattern: &str) -> Result<Regex, Error> {
 }
 
 fn client_config(kafka: &Kafka, group: &str) -> Result<ClientConfig, Error> {
-    let mut config = kafka.config.consumer(group, DEFAULTS)?;
+    // The client refuses a fetch size below the largest record that it may write.
+    let largest = kafka.config.get("message.max.bytes").map(str::parse);
+    let fetch_bytes = FETCH_BYTES.max(largest.and_then(Result::ok).unwrap_or(0));
+    let fetch = ("fetch.max.bytes", &*fetch_bytes.to_string());
+    let mut config = (kafka.config).consumer(group, &[DEFAULTS, &[fetch]].concat())?;
     // The end of a partition is the only sign that its last offsets were transaction markers.
     config.set("enable.partition.eof", "true");
     Ok(config)

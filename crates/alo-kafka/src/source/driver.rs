@@ -19,6 +19,7 @@ use super::reading::Reading;
 use super::rebalance::Rebalance;
 use super::subscription::Subscription;
 use super::tracker::Member;
+use crate::cluster::MAX_EVENTS;
 use crate::ffi::{Consumer, Event, Failure};
 use crate::{KafkaSink, background};
 
@@ -131,7 +132,10 @@ impl Driver {
     }
 
     fn serve_events(&mut self) {
-        while let Some(event) = self.consumer.next_event() {
+        for _ in 0..MAX_EVENTS {
+            let Some(event) = self.consumer.next_event() else {
+                return;
+            };
             match event {
                 Event::Assign(given) => {
                     self.membership.rebalancing();
@@ -156,6 +160,8 @@ impl Driver {
                 Event::Other => {}
             }
         }
+        // The client rings only for a queue that was empty.
+        self.member.doorbell.ring();
     }
 
     fn send_writes(&mut self, cx: &mut Context<'_>) {
@@ -193,6 +199,10 @@ impl Driver {
                 .rewind(&self.consumer, revoke_grace, remember_acks)
                 .map_err(failed)?;
         }
+        // Before the read too, or a backlog would take all the room from the records that wait.
+        (self.reading)
+            .release_waiting(&self.consumer, &mut self.partitions)
+            .map_err(failed)?;
         let more = self.is_flowing()
             && self.reading.read(
                 &self.consumer,
@@ -227,6 +237,7 @@ impl Driver {
         // A commit in mid-rebalance may carry an old generation, which costs the membership.
         if self.rebalances.is_empty() {
             self.committer.tick(&self.consumer, &mut self.partitions);
+            self.membership.notice_join(&self.consumer);
         }
         if self.ending {
             return;
@@ -235,6 +246,7 @@ impl Driver {
         let subscribed = self.membership.tick(&self.consumer, doorbell);
         self.or_fail(subscribed);
         let done = |catch_up: &mut CatchUp| {
+            catch_up.keep_only(self.membership.topics());
             catch_up.is_done(&self.partitions, self.consumer.client(), doorbell)
         };
         if self.catch_up.take_if(done).is_some() {

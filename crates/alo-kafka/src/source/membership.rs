@@ -49,6 +49,11 @@ impl Membership {
         }
     }
 
+    /// Sorted by name.
+    pub(super) fn topics(&self) -> &[String] {
+        &self.topics
+    }
+
     pub(super) fn status(&self) -> Status {
         match self.down_since {
             Some(_) => Status::Connecting,
@@ -65,6 +70,17 @@ impl Membership {
 
     pub(super) fn assigned(&mut self, bucket_count: Option<i32>) {
         (self.group, self.bucket_count) = (Status::Running, bucket_count);
+    }
+
+    /// Under the consumer protocol, a member that is given no partitions hears nothing at all.
+    pub(super) fn notice_join(&mut self, consumer: &Consumer) {
+        let protocol = self.subscription.kafka.config.get("group.protocol");
+        if self.group != Status::Running
+            && protocol.is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
+            && consumer.has_joined()
+        {
+            self.group = Status::Running;
+        }
     }
 
     /// Whether the source can go on after this error. The client retries most of them itself.

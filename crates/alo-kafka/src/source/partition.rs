@@ -152,6 +152,7 @@ impl Partition {
             });
         }
         tracing::debug!(partition = %self.name, ?start, "rewinding");
+        self.clear_figures();
         self.tenure = new_tenure(&self.tenure.member, &self.name, self.tenure.role.clone());
         self.ledger = Ledger::new(start);
         (self.phase, self.since, self.drained_at) = (Phase::Reading, Instant::now(), None);
@@ -213,6 +214,11 @@ impl Partition {
             progress.committed = u64::try_from(self.committed.offset).ok();
             progress.oldest_unsettled = oldest.map(Into::into);
         });
+    }
+
+    /// A message that is kept keeps its assignment alive, and `health` would go on counting it.
+    pub(super) fn clear_figures(&self) {
+        (self.tenure.assignment).report(|progress| *progress = Default::default());
     }
 
     /// Worked out from samples, which spares the stream a clock reading for each record.

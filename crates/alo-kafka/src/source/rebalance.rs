@@ -140,14 +140,12 @@ impl Driver {
             .0
             .extract_if(.., |held| held.phase == Phase::Leaving);
         for mut held in gone.collect::<Vec<_>>() {
-            held.tenure
-                .assignment
-                .report(|progress| *progress = Default::default());
+            held.clear_figures();
             // It fails only for a partition that no longer exists.
             let _ = held.set_paused(&self.consumer, false);
         }
         // Under the consumer protocol, no assignment need follow a revoke.
-        if self.consumer.is_cooperative() && !self.partitions.0.is_empty() {
+        if self.consumer.is_cooperative() && !self.consumer.assignment_lost() {
             self.membership.assigned(None);
         }
         self.answer(|consumer| consumer.unassign(revoked))
