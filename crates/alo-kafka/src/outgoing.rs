@@ -131,3 +131,6 @@ impl Outgoing {
         context.write_headers(|name, value| self.replace_header(name, value.to_vec()));
     }
 }
+
+#[cfg(test)]
+mod tests;

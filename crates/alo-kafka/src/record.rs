@@ -332,3 +332,6 @@ impl ChunkWriter {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -138,3 +138,6 @@ impl<C: Deref<Target: AsRef<Slots>>> Ledger<C> {
         self.chunks().map(|slots| slots.unfinished() as u64).sum()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,56 @@
+use super::*;
+
+fn headers(record: &Outgoing) -> Vec<(&str, Bytes)> {
+    let all = record.all_headers();
+    all.map(|(name, value)| (name, value.unwrap())).collect()
+}
+
+#[test]
+fn no_payload_is_a_tombstone_and_an_empty_one_is_not() {
+    let record = Outgoing::to("t");
+    assert_eq!((record.key_bytes(), record.payload_bytes()), (None, None));
+    let record = record.key("").payload("");
+    assert_eq!(record.key_bytes(), Some(Bytes::new()));
+    assert_eq!(record.payload_bytes(), Some(Bytes::new()));
+}
+
+#[test]
+fn a_copy_keeps_the_content_and_not_the_place() {
+    let record = Record::builder("from").partition(3).timestamp(5).key("k");
+    let record = record.header("a", "1").header("a", "2").payload("v");
+    let expected = Outgoing::to("to").key("k").payload("v");
+    let expected = expected.header("a", "1").header("a", "2");
+    assert_eq!(Outgoing::copy(&record.build(), "to"), expected);
+
+    let tombstone = Record::builder("from").build();
+    assert_eq!(Outgoing::copy(&tombstone, "to"), Outgoing::to("to"));
+}
+
+#[test]
+fn removing_or_replacing_a_header_takes_all_of_its_name() {
+    let record = Outgoing::to("t").header("a", "1").header("b", "2");
+    let mut record = record.header("a", "3");
+    let without = record.clone().without_header("a");
+    assert_eq!(headers(&without), [("b", "2".into())]);
+    record.replace_header("a", "4");
+    assert_eq!(headers(&record), [("b", "2".into()), ("a", "4".into())]);
+}
+
+#[cfg(feature = "json")]
+#[test]
+fn a_value_that_json_cannot_hold_is_a_permanent_codec_error() {
+    let record = Outgoing::to("t").json(&[1, 2]).unwrap();
+    assert_eq!(record.payload_bytes().unwrap(), "[1,2]");
+
+    let keyed_by_pairs = std::collections::BTreeMap::from([((1, 2), 3)]);
+    let error = Outgoing::to("t").json(&keyed_by_pairs).unwrap_err();
+    assert_eq!(error.kind(), alo::ErrorKind::Codec);
+    assert!(error.is_permanent());
+}
+
+#[cfg(feature = "prost")]
+#[test]
+fn protobuf_is_written_with_no_length_before_it() {
+    let record = Outgoing::to("t").protobuf(&"hi".to_owned());
+    assert_eq!(record.payload_bytes().unwrap(), &b"\x0a\x02hi"[..]);
+}
