@@ -57,10 +57,13 @@ on_both_kinds! {
         let properties = BasicProperties::default().with_headers(table).with_expiration("600000".into());
         witness.publish(&queue, [("7".to_owned(), properties.with_message_id("id".into()))]).await;
 
-        let source = rabbit.source(&queue).retry([BRIEF, 2 * BRIEF]).dead_letter(&dead);
+        let delays = [0, 500, 1000].map(Duration::from_millis);
+        let source = rabbit.source(&queue).retry(delays[1..].to_vec()).dead_letter(&dead);
         let mut source = source.connect().await.unwrap();
-        for attempt in 0..3 {
+        let mut nacked = Instant::now();
+        for (attempt, delay) in (0..).zip(delays) {
             let message = next(&mut source).await;
+            assert!(std::mem::replace(&mut nacked, Instant::now()).elapsed() >= delay);
             assert_eq!(message.value().failed_attempts(), attempt);
             assert_eq!(message.as_ack().is_retry(), attempt > 0);
             message.nack(format!("failure {attempt}"));
@@ -76,7 +79,7 @@ on_both_kinds! {
         assert_eq!((&properties.headers()["tenant"], properties.expiration()), (&Value::I32(12), None));
         assert_eq!((text(headers::ATTEMPTS), text(headers::ORIGIN_QUEUE)), ("3", &*queue));
         assert!(text(headers::ERROR).ends_with("failure 2"));
-        for name in [queue.clone(), format!("{queue}-retry-20ms"), format!("{queue}-retry-40ms")] {
+        for name in [queue.clone(), format!("{queue}-retry-500ms"), format!("{queue}-retry-1s")] {
             assert_eq!(witness.ready(&name).await, 0);
         }
     }

@@ -84,6 +84,7 @@ async fn a_message_that_the_protocol_or_the_broker_forbids_fails_alone() {
         (Outgoing::to(&long, "k"), "the exchange's name must be"),
         (good(0).header(&long, 1), "name must be at most 255"),
         (good(0).header("big", vec![0u8; 200_000]), "the limit is"),
+        (good(0).header("ratio", f64::NAN), "must be finite"),
         (good(0).header("deep", nested), "serialise"),
         (
             good(0).with_properties(|p| p.with_app_id(&long)),

@@ -96,6 +96,11 @@ impl Outgoing {
         self
     }
 
+    /// Removes a header.
+    pub fn without_header(self, name: &str) -> Self {
+        self.with_properties(|p| p.without_header(name))
+    }
+
     /// Changes the headers and AMQP properties.
     pub fn with_properties(mut self, change: impl FnOnce(Properties) -> Properties) -> Self {
         self.properties = change(self.properties);

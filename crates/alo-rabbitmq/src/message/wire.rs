@@ -53,6 +53,9 @@ fn value(field: &Value) -> Result<AMQPValue, String> {
         Value::I32(n) => AMQPValue::LongInt(n),
         Value::U32(n) => AMQPValue::LongUInt(n),
         Value::I64(n) => AMQPValue::LongLongInt(n),
+        // Erlang has no such floats, and the broker drops the connection that sends one.
+        Value::F32(x) if !x.is_finite() => return Err(not_finite(x.into())),
+        Value::F64(x) if !x.is_finite() => return Err(not_finite(x)),
         Value::F32(x) => AMQPValue::Float(x),
         Value::F64(x) => AMQPValue::Double(x),
         Value::Decimal { scale, value } => AMQPValue::DecimalValue(DecimalValue { scale, value }),
@@ -65,6 +68,10 @@ fn value(field: &Value) -> Result<AMQPValue, String> {
         }
         Value::Table(ref nested) => AMQPValue::FieldTable(table(nested)?),
     })
+}
+
+fn not_finite(x: f64) -> String {
+    format!("a float in a header or argument must be finite, not {x}")
 }
 
 fn table_size(table: &Table) -> usize {

@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 
 use crate::Outgoing;
 
+/// How many connections a message may end, alone, before it is taken for the cause.
+const STRIKES: u8 = 3;
+
 /// The messages that a publisher has taken and not settled, each with its ticket `T`.
 ///
 /// Answers are applied in the order of sending.
@@ -18,6 +21,7 @@ struct Entry<T> {
     message: Outgoing,
     ticket: T,
     returned: bool,
+    strikes: u8,
 }
 
 /// A message that has left the flight, and why if it failed.
@@ -41,6 +45,7 @@ impl<T> Flight<T> {
             message,
             ticket,
             returned: false,
+            strikes: 0,
         });
     }
 
@@ -92,9 +97,26 @@ impl<T> Flight<T> {
         if self.sent.len() == 1 {
             return self.answered(Some(reason));
         }
-        self.suspects = self.sent.len();
-        self.connection_lost();
+        self.suspect_all();
         None
+    }
+
+    /// The broker closed the connection with an error. The fault may be its own, but a message that
+    /// it cannot digest must not be sent for ever.
+    pub(super) fn connection_refused(&mut self, reason: String) -> Option<Landed<T>> {
+        if let (1, Some(alone)) = (self.sent.len(), self.sent.front_mut()) {
+            alone.strikes += 1;
+            if alone.strikes == STRIKES {
+                return self.answered(Some(reason));
+            }
+        }
+        self.suspect_all();
+        None
+    }
+
+    fn suspect_all(&mut self) {
+        self.suspects = self.suspects.max(self.sent.len());
+        self.connection_lost();
     }
 
     /// Everything unanswered must be sent again.
@@ -187,6 +209,26 @@ mod tests {
                 prop_assert!(!acked || *fate == Fate::Routed);
             }
         }
+    }
+
+    #[test]
+    fn only_a_message_that_keeps_ending_connections_alone_is_failed() {
+        let mut flight = Flight::new();
+        (0..3).for_each(|n| flight.push(Outgoing::to_queue("q"), n));
+        let (mut outcomes, mut connections) = (Vec::new(), 0);
+        while !flight.is_empty() {
+            while flight.send().is_some() {}
+            let landed = match flight.sent.iter().any(|entry| entry.ticket == 1) {
+                true => {
+                    connections += 1;
+                    flight.connection_refused("crash".into())
+                }
+                false => flight.answered(None),
+            };
+            outcomes.extend(landed.map(|landed| (landed.ticket, landed.failure.is_none())));
+        }
+        assert_eq!(outcomes, [(0, true), (1, false), (2, true)]);
+        assert_eq!(connections, 1 + STRIKES);
     }
 
     #[test]

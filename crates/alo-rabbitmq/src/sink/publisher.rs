@@ -268,6 +268,10 @@ impl Task {
                     freed.settle(self.flight.channel_refused(why));
                     return Poll::Ready(Halt::ChannelRefused);
                 }
+                Answer::ConnectionRefused(fault) => {
+                    freed.settle(self.flight.connection_refused(fault.to_string()));
+                    return Poll::Ready(Halt::Lost(fault));
+                }
                 Answer::Lost(fault) => return Poll::Ready(Halt::Lost(fault)),
             };
             freed.settle(self.flight.answered(failure));

@@ -7,11 +7,15 @@ use std::task::{Context, Poll, Waker, ready};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use lapin::options::BasicPublishOptions;
+use lapin::protocol::{AMQPErrorKind, AMQPHardError};
 use lapin::{Channel, Confirmation, Connection};
 
 use crate::Outgoing;
 use crate::connection::{self, Connector, Fault};
 use crate::message::wire;
+
+/// How the broker closes connections when it stops, or when an operator tells it to.
+const SHUTDOWN: AMQPErrorKind = AMQPErrorKind::Hard(AMQPHardError::CONNECTIONFORCED);
 
 pub(super) struct Session {
     connection: Arc<Connection>,
@@ -29,6 +33,8 @@ pub(super) enum Answer {
     Invalid(String),
     /// The broker closed the channel over this message or a later one.
     ChannelRefused(String),
+    /// The broker closed the connection with an error, perhaps over this message or a later one.
+    ConnectionRefused(Fault),
     Lost(Fault),
 }
 
@@ -126,6 +132,9 @@ impl Answer {
         match error.kind() {
             lapin::ErrorKind::SerialisationError(_) => Self::Invalid(error.to_string()),
             _ if error.is_amqp_soft_error() => Self::ChannelRefused(Fault::from(error).to_string()),
+            lapin::ErrorKind::ProtocolError(refusal) if *refusal.kind() != SHUTDOWN => {
+                Self::ConnectionRefused(error.into())
+            }
             _ => Self::Lost(error.into()),
         }
     }
