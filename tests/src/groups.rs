@@ -9,6 +9,7 @@ use rdkafka::{
     Offset, TopicPartitionList, bindings as rd,
     consumer::{BaseConsumer, CommitMode, Consumer},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
+    producer::{BaseProducer, Producer},
 };
 
 use crate::{KafkaWitness, kafka::REQUEST};
@@ -94,8 +95,10 @@ impl KafkaWitness {
     /// rdkafka wraps only the request that cannot see `group.protocol=consumer`.
     fn describe(&self, group: &str) -> KafkaResult<Vec<Member>> {
         let group = CString::new(group)?;
-        let client = self.admin.inner().native_ptr();
-        // SAFETY: `self` keeps the client alive, the call copies the name, and the queue and the
+        // A client remembers a group's coordinator, and may wait for one that has been restarted.
+        let fresh: BaseProducer = self.client_config().create()?;
+        let client = fresh.client().native_ptr();
+        // SAFETY: `fresh` keeps the client alive, the call copies the name, and the queue and the
         // event are each destroyed once, after their last use.
         unsafe {
             let queue = rd::rd_kafka_queue_new(client);

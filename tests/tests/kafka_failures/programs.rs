@@ -33,7 +33,8 @@ async fn await_lines(child: &Child, count: usize) {
 #[tokio::test]
 #[ignore = "needs Kafka"]
 async fn across_kills_each_record_is_handled_or_dead_lettered_and_none_is_early() {
-    const DELAY: u64 = 500;
+    // Longer than a retry would spend behind the backlog anyway.
+    const DELAY: u64 = 2000;
     let failures = |id: u32| match id % 100 {
         0 => 1000,
         n if n % 10 == 5 => 2,

@@ -1,0 +1,83 @@
+//! Behind a stalled handler, a Kafka source's memory levels off however large the backlog is.
+
+use std::process::Command;
+
+use alo_tests::{Child, KafkaWitness, TestRecord, unique};
+
+const MIB: usize = 1 << 20;
+const RECORD: usize = 100_000;
+const PARTITIONS: usize = 32;
+
+/// What `process_by_key` holds by default, with the worker's limit of 16.
+const DEFAULT_CAPACITY: usize = 16 + 4096;
+
+/// The bound in `docs/kafka.md`, for one broker and records that compress by `ratio`.
+fn bound(held: usize, ratio: usize) -> usize {
+    let (prefetch, fetch, reading, handoff) = (16 * MIB, 8 * MIB, MIB, 2 * MIB);
+    // The oldest fetch stays in memory until its last record is read, beside the newest.
+    let source = prefetch + 2 * fetch * ratio + reading + handoff;
+    // Code, stacks, and what the allocator keeps of freed buffers.
+    let process = 32 * MIB;
+    source + held * RECORD + process
+}
+
+/// A topic of records of which one part in `ratio` is noise and the rest is zeros.
+async fn backlog(kafka: &KafkaWitness, records: usize, ratio: usize, codec: &str) -> String {
+    let topic = unique("backlog");
+    let settings = [("file.delete.delay.ms", "0")];
+    (kafka.create_topic(&topic, PARTITIONS as i32, &settings)).await;
+    let mut noise = vec![0; MIB];
+    fastrand::fill(&mut noise);
+    let record = |n: usize| {
+        // Neighbours in a partition get different noise, or they would compress each other.
+        let part = n / PARTITIONS % (MIB * ratio / RECORD);
+        let mut payload = vec![0; RECORD];
+        payload[..RECORD / ratio]
+            .copy_from_slice(&noise[part * RECORD / ratio..][..RECORD / ratio]);
+        TestRecord::new(payload).partition((n % PARTITIONS) as i32)
+    };
+    for first in (0..records).step_by(2_000) {
+        let some = (first..records.min(first + 2_000)).map(record);
+        let settings = [("compression.type", codec), ("linger.ms", "100")];
+        kafka.produce_with(&topic, &settings, some).await;
+    }
+    topic
+}
+
+async fn growth(kafka: &KafkaWitness, topic: &str, held: usize) -> usize {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_measured_worker"));
+    command.args(["stall", kafka.brokers(), topic, &held.to_string()]);
+    command.args((held != DEFAULT_CAPACITY).then_some("--set-capacity"));
+    let line = Child::spawn(&mut command).line_with("grew by ").await;
+    line.rsplit(' ').next().unwrap().parse().unwrap()
+}
+
+fn assert_within_bound(grew: usize, held: usize, ratio: usize) {
+    let (mib, limit) = (grew / MIB, bound(held, ratio) / MIB);
+    println!("{held} records held, compressed {ratio} to 1: {mib} MiB of at most {limit}");
+    assert!((held * RECORD..=bound(held, ratio)).contains(&grew));
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn memory_levels_off_before_a_backlog_of_two_gigabytes() {
+    let kafka = KafkaWitness::shared();
+    let topic = backlog(&kafka, 20_000, 1, "none").await;
+    let (small, default) = tokio::join!(
+        growth(&kafka, &topic, 64),
+        growth(&kafka, &topic, DEFAULT_CAPACITY)
+    );
+    kafka.delete_topic(&topic).await;
+    assert_within_bound(small, 64, 1);
+    assert_within_bound(default, DEFAULT_CAPACITY, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn compression_multiplies_only_the_fetches() {
+    let kafka = KafkaWitness::shared();
+    let topic = backlog(&kafka, 6_000, 10, "lz4").await;
+    let grew = growth(&kafka, &topic, 64).await;
+    kafka.delete_topic(&topic).await;
+    assert_within_bound(grew, 64, 10);
+}

@@ -1,0 +1,155 @@
+//! All that is known of one lane: what was sent, what its workers noted, and what the broker saw.
+
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use fastrand::Rng;
+
+use crate::schedule::Fault;
+
+const KEYS: u32 = 128;
+
+/// Microseconds since 1970. The brokers, the workers and the test read the same clock.
+pub(crate) type Time = u64;
+
+pub(crate) fn now() -> Time {
+    UNIX_EPOCH.elapsed().unwrap().as_micros() as Time
+}
+
+pub(crate) struct History {
+    /// By id, which is the order of sending.
+    pub(crate) sent: Vec<Sent>,
+    /// By round.
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) journals: Vec<Journal>,
+    pub(crate) broker: Testimony,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Fine,
+    /// Fails once, and so goes through the retry queue.
+    Flaky,
+    /// Fails for good, and so is dead-lettered.
+    Poison,
+}
+
+pub(crate) struct Sent {
+    pub(crate) id: usize,
+    pub(crate) key: u32,
+    pub(crate) round: usize,
+    pub(crate) fate: Fate,
+    millis: u32,
+}
+
+impl Sent {
+    pub(crate) fn draw(id: usize, round: usize, rng: &mut Rng) -> Self {
+        Self {
+            id,
+            round,
+            key: rng.u32(..KEYS),
+            fate: match rng.u32(..100) {
+                0 => Fate::Poison,
+                1..=2 => Fate::Flaky,
+                _ => Fate::Fine,
+            },
+            // The slow ones leave gaps among the finished, which a commit must not pass.
+            millis: match rng.u32(..50) {
+                0 => 400,
+                _ => rng.u32(1..30),
+            },
+        }
+    }
+
+    pub(crate) fn payload(&self, lane: &str) -> String {
+        let fate = format!("{:?}", self.fate).to_lowercase();
+        format!("{lane} {} {} {} {fate}", self.id, self.key, self.millis)
+    }
+
+    /// The lane and the id in a payload.
+    pub(crate) fn identify(payload: &[u8]) -> (&str, usize) {
+        let mut words = str::from_utf8(payload).unwrap().split(' ');
+        (
+            words.next().unwrap(),
+            words.next().unwrap().parse().unwrap(),
+        )
+    }
+}
+
+/// A message as it came from the main queue, or as it came back from the retry queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Attempt {
+    pub(crate) id: usize,
+    pub(crate) is_retry: bool,
+}
+
+impl Attempt {
+    pub(crate) fn first(id: usize) -> Self {
+        let is_retry = false;
+        Self { id, is_retry }
+    }
+
+    pub(crate) fn retry(id: usize) -> Self {
+        let is_retry = true;
+        Self { id, is_retry }
+    }
+}
+
+/// What the broker saw.
+#[derive(Default)]
+pub(crate) struct Testimony {
+    /// When a commit or an ack said that an attempt was done.
+    pub(crate) settled: Vec<(Time, Attempt)>,
+    /// When the copy of a failed attempt was stored in the retry or dead-letter queue.
+    pub(crate) copied: Vec<(Time, Attempt)>,
+    /// What the dead-letter queue held at the end.
+    pub(crate) dead: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    Started,
+    Handled,
+    Failed,
+    Cancelled,
+    SupersededBy(usize),
+}
+
+pub(crate) struct Journal {
+    pub(crate) worker: String,
+    pub(crate) entries: Vec<(Time, Event, Attempt)>,
+    /// The round in which the worker got SIGTERM and exited with success.
+    pub(crate) stopped_in: Option<usize>,
+}
+
+impl Journal {
+    pub(crate) fn read(worker: String, path: &Path, stopped_in: Option<usize>) -> Self {
+        let text = std::fs::read_to_string(path).unwrap();
+        // A kill can cut a write short. Its message was not acked, so the line does not count.
+        let lines = text
+            .split_inclusive('\n')
+            .filter_map(|l| l.strip_suffix('\n'));
+        let entry = |line| parse(line).unwrap_or_else(|| panic!("{worker} noted {line:?}"));
+        Self {
+            entries: lines.map(entry).collect(),
+            worker,
+            stopped_in,
+        }
+    }
+}
+
+fn parse(line: &str) -> Option<(Time, Event, Attempt)> {
+    let mut words = line.split(' ');
+    let (time, event) = (words.next()?.parse().ok()?, words.next()?);
+    let (id, number) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+    let event = match event {
+        "started" => Event::Started,
+        "handled" => Event::Handled,
+        "failed" => Event::Failed,
+        "cancelled" => Event::Cancelled,
+        "superseded" => return Some((time, Event::SupersededBy(number), Attempt::first(id))),
+        _ => return None,
+    };
+    let is_retry = number > 0;
+    Some((time, event, Attempt { id, is_retry }))
+}

@@ -1,0 +1,254 @@
+//! Plays a plan: a round for each fault, which strikes every lane while messages flow.
+//!
+//! The pauses here are part of the schedule. Whatever must have happened is waited for.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use alo_tests::{PATIENCE, eventually, unique};
+use fastrand::Rng;
+use futures::future::{join, join_all};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::fleet::Fleet;
+use crate::history::{History, Sent, Testimony};
+use crate::proxy::{Harm, Proxy};
+use crate::report::say;
+use crate::schedule::{Fault, Plan, WORKERS};
+
+/// A lane that has not recovered from a fault by now has stalled.
+const RECOVERY: Duration = Duration::from_secs(120);
+
+/// How often a lane is sent a batch.
+const BEAT: Duration = Duration::from_millis(50);
+
+/// A topic or queue, and how the workers that share it are set up.
+pub(crate) struct Lane {
+    pub(crate) name: &'static str,
+    pub(crate) args: Vec<&'static str>,
+}
+
+impl Lane {
+    pub(crate) fn new(name: &'static str, args: &[&'static str]) -> Self {
+        let args = args.to_vec();
+        Self { name, args }
+    }
+}
+
+/// A private broker that the workers reach only through its proxy.
+pub(crate) trait Broker {
+    const NAME: &str;
+
+    fn proxy(&self) -> &Proxy;
+
+    /// Prepares a lane, and gives the address for its workers.
+    async fn open(&self, lane: &str) -> String;
+
+    /// Returns once the broker has confirmed them.
+    async fn send(&self, lane: &str, messages: &[Sent]);
+
+    async fn members(&self, lane: &str) -> usize;
+
+    /// Succeeds if the lane is shared among this many workers, and nothing is left for them to do.
+    async fn at_rest(&self, lane: &str, workers: usize) -> Result<(), String>;
+
+    /// Restarts a node that serves `lane`.
+    async fn restart(&self, lane: &str, pick: usize, crash: bool);
+
+    async fn testimony(&self, lane: &str) -> Testimony;
+}
+
+pub(crate) struct Run {
+    pub(crate) broker: &'static str,
+    pub(crate) lanes: Vec<&'static str>,
+    pub(crate) histories: Vec<History>,
+    pub(crate) took: Duration,
+    folder: Evidence,
+}
+
+impl Run {
+    /// Deletes the journals and logs, which a run that fails leaves behind.
+    pub(crate) fn discard(self) {
+        fs::remove_dir_all(&self.folder.0).unwrap();
+    }
+}
+
+struct Evidence(PathBuf);
+
+impl Drop for Evidence {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the journals and logs are in {}", self.0.display());
+        }
+    }
+}
+
+pub(crate) async fn run<B: Broker>(broker: &B, lanes: &[Lane], plan: &Plan) -> Run {
+    let began = Instant::now();
+    let folder = Evidence(Path::new(env!("CARGO_TARGET_TMPDIR")).join(unique("faults")));
+    fs::create_dir_all(&folder.0).unwrap();
+    let mut fleets = join_all(lanes.iter().map(async |lane| {
+        let mut fleet = Fleet::new(lane, broker.open(lane.name).await, &folder.0);
+        for _ in 0..WORKERS {
+            fleet.add_worker().await;
+        }
+        recover(broker, &mut fleet, "the start").await;
+        fleet
+    }))
+    .await;
+
+    let mut rng = Rng::with_seed(plan.seed);
+    let mut sent: Vec<Vec<Sent>> = lanes.iter().map(|_| Vec::new()).collect();
+    for (round, &fault) in plan.faults.iter().enumerate() {
+        let round_began = Instant::now();
+        let first = sent[0].len();
+        let end = (plan.messages * (round + 1)).div_ceil(plan.faults.len() * lanes.len());
+        for sent in &mut sent {
+            sent.extend((first..end).map(|id| Sent::draw(id, round, &mut rng)));
+        }
+        fleets.iter_mut().for_each(Fleet::begin_round);
+        let feeds = (lanes.iter().zip(&sent))
+            .map(|(lane, sent)| feed(broker, lane, &sent[first..], fault.traffic()));
+        let striking = async {
+            sleep(Duration::from_millis(rng.u64(700..1700))).await;
+            strike(broker, &mut fleets, fault, round, &mut rng).await;
+        };
+        join(join_all(feeds), striking).await;
+        let what = format!("{} round {round} ({fault})", B::NAME);
+        join_all(fleets.iter_mut().map(|f| recover(broker, f, &what))).await;
+        say(&format!("{what}: {:.1?}", round_began.elapsed()));
+    }
+
+    let histories = join_all(fleets.into_iter().zip(sent).map(async |(fleet, sent)| {
+        let lane = fleet.lane.name;
+        History {
+            sent,
+            faults: plan.faults.clone(),
+            journals: fleet.disband().await,
+            broker: broker.testimony(lane).await,
+        }
+    }))
+    .await;
+    Run {
+        broker: B::NAME,
+        lanes: lanes.iter().map(|lane| lane.name).collect(),
+        histories,
+        took: began.elapsed(),
+        folder,
+    }
+}
+
+/// Spreads the messages over `span`. After a delay, those that are due go together.
+async fn feed(broker: &impl Broker, lane: &Lane, messages: &[Sent], span: Duration) {
+    let (began, mut done) = (Instant::now(), 0);
+    while done < messages.len() {
+        let next_beat = Instant::now() + BEAT;
+        let share = (next_beat - began).div_duration_f64(span).min(1.0);
+        let due = (messages.len() as f64 * share) as usize;
+        broker.send(lane.name, &messages[done..due]).await;
+        done = due;
+        sleep_until(next_beat).await;
+    }
+}
+
+async fn recover(broker: &impl Broker, fleet: &mut Fleet<'_>, from: &str) {
+    let (lane, deadline) = (fleet.lane.name, Instant::now() + RECOVERY);
+    while let Err(why) = broker.at_rest(lane, fleet.size()).await {
+        fleet.assert_running();
+        assert!(
+            Instant::now() < deadline,
+            "{lane} stalled after {from}: {why}"
+        );
+        sleep(Duration::from_millis(200)).await;
+    }
+}
+
+async fn strike<B: Broker>(
+    broker: &B,
+    fleets: &mut [Fleet<'_>],
+    fault: Fault,
+    round: usize,
+    rng: &mut Rng,
+) {
+    let mut steps = match fault {
+        Fault::Storm => vec![Fault::Kill, Fault::Cut, Fault::Terminate],
+        _ => vec![fault],
+    };
+    rng.shuffle(&mut steps);
+    for step in steps {
+        let blow = Blow {
+            fault: step,
+            round,
+            in_storm: fault == Fault::Storm,
+            pick: rng.usize(..1 << 16),
+            everyone: rng.bool(),
+            pause: Duration::from_millis(rng.u64(200..1000)),
+        };
+        if let Fault::BrokerRestart | Fault::BrokerCrash = step {
+            let (lane, crash) = (fleets[0].lane.name, step == Fault::BrokerCrash);
+            broker.restart(lane, blow.pick, crash).await;
+        } else {
+            join_all(fleets.iter_mut().map(|fleet| blow.deal(broker, fleet))).await;
+        }
+    }
+}
+
+/// A fault on one lane's workers, with its random choices made.
+struct Blow {
+    fault: Fault,
+    round: usize,
+    in_storm: bool,
+    pick: usize,
+    /// Whether a network fault hits all the workers, or one.
+    everyone: bool,
+    /// How long a cut lasts, and how long an expelled member stays away.
+    pause: Duration,
+}
+
+impl Blow {
+    async fn deal(&self, broker: &impl Broker, fleet: &mut Fleet<'_>) {
+        let (lane, size) = (fleet.lane.name, fleet.size());
+        let victim = match self.in_storm {
+            true => self.pick % size,
+            false => fleet.busy_worker(self.pick).await,
+        };
+        let expelled = async |count: usize| {
+            let gone = async || broker.members(lane).await <= size - count;
+            eventually(PATIENCE, &format!("{lane} to expel {count}"), gone).await;
+            sleep(self.pause).await;
+        };
+        let targets = if self.everyone {
+            0..size
+        } else {
+            victim..victim + 1
+        };
+        let names: Vec<_> = targets.map(|at| fleet.worker(at).name.clone()).collect();
+        match self.fault {
+            Fault::Join => fleet.add_worker().await,
+            Fault::Leave => fleet.stop(victim, Some(self.round), false).await,
+            Fault::Terminate => {
+                fleet.stop(victim, Some(self.round), self.in_storm).await;
+                fleet.add_worker().await;
+            }
+            Fault::Kill => {
+                fleet.kill(victim).await;
+                fleet.add_worker().await;
+            }
+            Fault::Suspend => {
+                fleet.worker(victim).process.suspend();
+                expelled(1).await;
+                fleet.worker(victim).process.resume();
+            }
+            Fault::Cut => {
+                let proxy = broker.proxy();
+                proxy.during(Harm::Cut, &names, sleep(self.pause)).await;
+            }
+            Fault::Freeze => {
+                let proxy = broker.proxy();
+                (proxy.during(Harm::Freeze, &names, expelled(names.len()))).await;
+            }
+            Fault::BrokerRestart | Fault::BrokerCrash | Fault::Storm => unreachable!(),
+        }
+    }
+}
