@@ -10,7 +10,8 @@ const EXAMPLES: usize = 5;
 
 /// Goes past the test harness, which would hide the text of a test that passes.
 pub(crate) fn say(text: &str) {
-    writeln!(std::io::stdout(), "{text}").unwrap();
+    let lines = format!("{text}\n");
+    std::io::stdout().write_all(lines.as_bytes()).unwrap();
 }
 
 pub(crate) fn print(plan: &Plan, run: &Run, findings: &[Findings]) {
