@@ -77,8 +77,14 @@ impl Outgoing {
         self.payload(value.encode_to_vec())
     }
 
+    /// Sets a header, in place of any of the same name.
+    pub fn header(mut self, name: impl AsRef<str>, value: impl Into<Bytes>) -> Self {
+        self.replace_header(name.as_ref(), value);
+        self
+    }
+
     /// Adds a header, after any others of the same name.
-    pub fn header(mut self, name: impl Into<String>, value: impl Into<Bytes>) -> Self {
+    pub fn append_header(mut self, name: impl Into<String>, value: impl Into<Bytes>) -> Self {
         self.headers.push((name.into(), Some(value.into())));
         self
     }

@@ -32,6 +32,8 @@ pub mod adapter;
 pub mod decorate;
 pub mod handler;
 pub mod pipeline;
+// Public for the broker crates alone.
+#[doc(hidden)]
 pub mod properties;
 pub mod settings;
 pub mod sink;

@@ -407,3 +407,17 @@ async fn a_decorator_that_holds_its_sources_control_is_freed() {
         assert_eq!(Arc::strong_count(&alive), 1, "polled: {polled}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_window_has_a_value_if_all_its_events_have_it() {
+    for (last, common, count) in [("a", Some("a"), 3000), ("b", None, 3000), ("", None, 2999)] {
+        let events = of_tenants(std::iter::repeat_n("a", 2999).chain([last]));
+        let windows = events.window(Duration::from_secs(10));
+        let windows = windows.time(|_| std::time::UNIX_EPOCH).collect();
+        let all = || Context::current().unwrap().all::<Tenant>().len();
+        let out = Collector::new();
+        let seen = windows.map(|_| (tenant(), all()));
+        seen.forward(out.clone()).await.unwrap();
+        assert_eq!(out.values(), [(common.map(str::to_owned), count)]);
+    }
+}

@@ -290,3 +290,13 @@ async fn the_environment_supplies_its_prefixed_variables() {
     let worker = Worker::start(settings).await.unwrap();
     assert_eq!((worker.values(), &*worker.problems()), ((0.5, 4), ""));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_duration_that_overflows_is_refused_and_the_file_is_still_followed() {
+    let file = Saved::new("a.toml", "rate = 1");
+    let worker = file.start().await.unwrap();
+    file.change("linger = '18446744073709551615s 1000ms'").await;
+    assert_has(&worker.problems(), "linger");
+    file.change("rate = 2").await;
+    assert_eq!(worker.values().0, 2.0);
+}

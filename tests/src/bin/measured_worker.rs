@@ -59,7 +59,8 @@ async fn stall(brokers: String, topic: String, holds: usize, set_capacity: bool)
     let flowing = (source.connect().await?).filter(move |_| numbers.next() >= Some(RUN_UP));
     let mut stalled = flowing.process_by_key(
         16,
-        |record| Some(record.partition()),
+        // With more keys than handlers, the operator would stop reading before it is full.
+        |record| Some(record.partition() % 16),
         |record| async move {
             std::future::pending::<()>().await;
             drop(record);

@@ -145,3 +145,17 @@ async fn foreign_damaged_and_misplaced_metadata_only_means_replay() {
     assert_eq!(misplaced, [0, 1, 2, 3, 4]);
     assert_eq!([damaged, foreign, binary], [[1, 2, 3, 4]; 3]);
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_record_below_remembered_acks_is_known_to_be_redelivered() {
+    let scene = Scene::new(1, 4).await;
+    ack_some(scene.source().remember_acks(), 4, |offset| offset % 2 == 0).await;
+    let mut source = scene.source().remember_acks().connect().await.unwrap();
+    let messages = take(&mut source, 2).await;
+    let seen = messages
+        .iter()
+        .map(|m| (m.value().offset(), m.as_ack().is_redelivered()));
+    assert!(seen.eq([(1, true), (3, false)]));
+    close(source, messages).await;
+}

@@ -206,6 +206,27 @@ async fn the_commit_stops_at_a_record_whose_write_failed() {
 
 #[tokio::test]
 #[ignore = "needs Kafka"]
+async fn a_good_record_is_not_skipped_for_the_batch_that_it_was_in() {
+    for (setting, remedy) in [
+        (("max.message.bytes", "1000"), "`batch.size`"),
+        (("cleanup.policy", "compact"), "`batch.num.messages=1`"),
+    ] {
+        let from = Scene::new(1, 10).await;
+        let to = Scene::on(KafkaWitness::shared(), 1, &[setting]).await;
+        let source = from.source().skip_nacks().connect().await.unwrap();
+        let relay = source.map(|record| match record.offset() {
+            6 => Outgoing::to(&to.topic).payload("no key"),
+            _ => Outgoing::to(&to.topic).key("k").payload(vec![0; 500]),
+        });
+        let one_batch = [("batch.num.messages", "10"), ("linger.ms", "200000")];
+        let result = soon(relay.forward(sink(&to, &one_batch).await)).await;
+        assert_mentions(&result.unwrap_err(), &[&to.topic, remedy]);
+        assert!(from.commits().await[0] <= 0);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
 async fn all_four_codecs_are_written_and_read() {
     let payload = "alo ".repeat(25_000);
     let round_trip = async |codec, other| {

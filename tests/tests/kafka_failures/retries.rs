@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 use alo::testing::Collector;
 use alo::{AloStream, ErrorKind, Message, Pick, State};
 use alo_kafka::{Kafka, headers};
-use alo_tests::{PATIENCE, TestRecord, eventually, unique};
+use alo_tests::{Committed, PATIENCE, TestRecord, eventually, unique};
 
 use crate::support::*;
 
@@ -289,4 +289,66 @@ async fn a_missing_destination_or_a_policy_that_cannot_work_fails_connect() {
         assert!(error.contains(cause), "{error}");
     });
     futures::future::join_all(checks).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_commit_outside_the_retry_topic_skips_no_retry_with_a_reset_to_latest() {
+    let scene = Scene::new(1, &["-retry"]).await;
+    let (group, retries) = (&*scene.topic, scene.name("-retry"));
+    let retry = TestRecord::new("a").header(headers::GROUP, group);
+    scene.kafka.produce(&retries, [retry]).await;
+    let (offset, metadata) = (1000, String::new());
+    (scene
+        .kafka
+        .commit(group, &retries, 0, Committed { offset, metadata }))
+    .await;
+
+    let source = (scene.source().retry([MOMENT])).set("auto.offset.reset", "latest");
+    let worker = Worker::start(source, succeed).await;
+    assert_eq!(story(&worker.await_attempts(1).await), [("a", 0)]);
+    worker.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_retry_that_is_not_due_holds_no_window_open() {
+    let scene = Scene::new(1, &["-retry"]).await;
+    let retry = TestRecord::new("later").header(headers::DUE, due_in(HOUR));
+    scene.kafka.produce(&scene.name("-retry"), [retry]).await;
+    scene.produce(&["now"]).await;
+    let source = scene.source().retry([HOUR]).connect().await.unwrap();
+    let windows = source.window(Duration::from_secs(1));
+    let mut windows = windows.time(|_| SystemTime::UNIX_EPOCH).collect();
+    let closed = tokio::time::timeout(PATIENCE, windows.recv()).await;
+    let window = closed.expect("a window closes").unwrap().unwrap();
+    assert_eq!(window.value().count(), 1);
+    window.ack();
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_burst_of_retries_fits_a_topic_with_a_low_size_limit() {
+    let scene = Scene::new(1, &[]).await;
+    let limit = [("max.message.bytes", "20000")];
+    (scene.kafka.create_topic(&scene.name("-retry"), 1, &limit)).await;
+    scene.produce(&[&*"x".repeat(1000); 200]).await;
+    let source = scene.source().retry([HOUR]).set("linger.ms", "500");
+    let worker = Worker::start(source, fail).await;
+    scene.committed(&[""]).await;
+    assert_eq!(scene.count("-retry").await, 200);
+    worker.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_retry_topic_cannot_be_the_shaping_topic() {
+    let kafka = Kafka::new(alo_tests::KafkaWitness::shared().brokers());
+    let source = kafka.source("g").topic("t").retry([MOMENT]);
+    let source = source.quota(alo::Rate::unlimited(), alo::Rate::unlimited());
+    let error = source.shaping_topic("t-retry").connect().await.unwrap_err();
+    assert!(
+        error.to_string().contains("`t-retry` has two jobs"),
+        "{error}"
+    );
 }

@@ -159,3 +159,22 @@ async fn a_failure_in_another_topic_ends_the_whole_source() {
     assert!(result.unwrap_err().to_string().contains(&other));
     assert_eq!(scene.witness.lag(&scene.topic, &other).await, 1);
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_bucket_is_caught_up_without_the_partitions_that_have_left_it() {
+    let scene = Scene::new().await;
+    scene.fill(&scene.topic, 4..6, 10).await;
+    let source = scene.source("Gold").until_caught_up();
+    let gold = source.connect().await.unwrap();
+    let control = gold.control();
+    let holds = |partition| {
+        let held = control.assignments();
+        held.iter()
+            .any(|a| a.partition().index() == Some(partition))
+    };
+    scene.witness.add_partitions(&scene.topic, 12).await;
+    eventually(PATIENCE, "the new range", async || holds(11)).await;
+    let ended = tokio::time::timeout(PATIENCE, gold.map(drop).run()).await;
+    ended.expect("the stream ends").unwrap();
+}

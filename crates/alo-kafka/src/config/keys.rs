@@ -104,10 +104,15 @@ pub(super) fn only_for(key: &str) -> Option<Role> {
 /// A value is secret unless it is known not to be: `sasl.pasword` holds a password too.
 pub(super) fn is_secret(key: &str, value: &str) -> bool {
     match key {
-        "bootstrap.servers" if value.contains('@') => true,
+        "bootstrap.servers" | "sasl.oauthbearer.token.endpoint.url" if value.contains('@') => true,
         "ssl.ca.pem" | "ssl.certificate.pem" => value.contains("PRIVATE KEY"),
         // A stray backslash joins the next line, which may be the password's, to this value.
-        _ if value.contains('=') => true,
+        _ if ["=", ".password", ".secret"]
+            .iter()
+            .any(|sign| value.contains(sign)) =>
+        {
+            true
+        }
         _ => only_for(key).is_none() && !listed(BOTH, key),
     }
 }

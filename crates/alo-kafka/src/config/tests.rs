@@ -233,6 +233,18 @@ fn redacting_hides_secrets_and_nothing_else() {
 }
 
 #[test]
+fn a_password_that_strayed_into_another_value_is_hidden() {
+    let config = with(&[
+        ("security.protocol", "SASL_SSLsasl.password: hunter2"),
+        (
+            "sasl.oauthbearer.token.endpoint.url",
+            "https://me:hunter2@localhost/token",
+        ),
+    ]);
+    assert!(!format!("{config:?}").contains("hunter2"));
+}
+
+#[test]
 fn variables_of_other_programs_are_passed_over() {
     let config = from_variables(&[
         ("KAFKA_BOOTSTRAP_SERVERS", "a:1"),

@@ -1,4 +1,4 @@
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
@@ -187,10 +187,27 @@ unsafe impl Sync for Topic {}
 
 impl Topic {
     pub(super) fn new(client: &Arc<Client>, name: &str) -> Result<Self, Failure> {
+        Self::with(client, name, None)
+    }
+
+    /// The setting holds while the handle lives, if it is the client's first for this topic.
+    pub(super) fn with(
+        client: &Arc<Client>,
+        name: &str,
+        setting: Option<(&CStr, &CStr)>,
+    ) -> Result<Self, Failure> {
         let c_name = c_name(name)?;
-        // SAFETY: the client is live, and copies the name.
-        let handle =
-            unsafe { rd::rd_kafka_topic_new(client.ptr(), c_name.as_ptr(), ptr::null_mut()) };
+        // SAFETY: the client is live, and copies the strings. It takes the configuration over.
+        let handle = unsafe {
+            let config = setting.map_or(ptr::null_mut(), |(key, value)| {
+                let config = rd::rd_kafka_default_topic_conf_dup(client.ptr());
+                let mut text = [0 as c_char; 128];
+                let (key, value) = (key.as_ptr(), value.as_ptr());
+                rd::rd_kafka_topic_conf_set(config, key, value, text.as_mut_ptr(), text.len());
+                config
+            });
+            rd::rd_kafka_topic_new(client.ptr(), c_name.as_ptr(), config)
+        };
         let invalid = || {
             Failure::new(
                 Code::InvalidTopic,

@@ -7,6 +7,7 @@ use rdkafka::ClientConfig;
 use rdkafka::bindings as rd;
 use rdkafka::types::RDKafkaType;
 
+use super::client::Topic;
 use super::list::{List, c_name};
 use super::queue::Queue;
 use super::{Client, Code, Event, Failure, Position, owned, slice};
@@ -19,6 +20,8 @@ use crate::background::Doorbell;
 pub(crate) struct Consumer {
     records: Queue,
     events: Queue,
+    /// Those with settings of their own.
+    topics: Vec<Topic>,
     client: Arc<Client>,
 }
 
@@ -30,8 +33,16 @@ impl Consumer {
         Ok(Self {
             records: Queue::new(&client, rd::rd_kafka_queue_new, doorbell)?,
             events: Queue::new(&client, rd::rd_kafka_queue_get_consumer, doorbell)?,
+            topics: Vec::new(),
             client,
         })
+    }
+
+    /// Gives one topic `auto.offset.reset=earliest`. Call it before any other use of the topic.
+    pub(crate) fn reset_to_earliest(&mut self, topic: &str) -> Result<(), Failure> {
+        let setting = Some((c"auto.offset.reset", c"earliest"));
+        self.topics.push(Topic::with(&self.client, topic, setting)?);
+        Ok(())
     }
 
     pub(crate) fn client(&self) -> &Arc<Client> {

@@ -16,7 +16,7 @@ pub(crate) use self::client::{Client, TopicInfo};
 pub(crate) use self::consumer::{Consumer, Fetched};
 pub(crate) use self::failure::{Code, Failure};
 pub(crate) use self::list::Position;
-pub(crate) use self::producer::{Producer, Sender, Wire};
+pub(crate) use self::producer::{Producer, Refusal, Sender, Wire};
 pub(crate) use self::queue::Event;
 
 use std::ffi::{CStr, c_char, c_int};

@@ -23,6 +23,15 @@ pub(crate) struct Wire<'a, H> {
     pub(crate) headers: H,
 }
 
+/// Why a record was not written.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Refusal {
+    pub(crate) failure: Failure,
+    pub(crate) topic: String,
+    /// How many records the report covers. A broker takes or refuses a batch as a whole.
+    pub(crate) batch: usize,
+}
+
 /// The side of a producer that hears what became of each record, with the `T` sent along with it.
 pub(crate) struct Producer<T> {
     events: Queue,
@@ -63,16 +72,18 @@ impl<T: Send> Producer<T> {
         &self.client
     }
 
-    /// The next event. A batch of delivery reports goes to `report`, each failure with its topic,
-    /// and is returned as [`Event::Other`].
+    /// The next event. A batch of delivery reports goes to `report`, and is returned as
+    /// [`Event::Other`].
     pub(crate) fn next_event(
         &self,
-        mut report: impl FnMut(T, Result<(), (Failure, String)>),
+        mut report: impl FnMut(T, Result<(), Refusal>),
     ) -> Option<Event> {
         let event = self.events.poll()?;
         if event.kind() != rd::RD_KAFKA_EVENT_DR {
             return Some(event.decode());
         }
+        // SAFETY: the event is live.
+        let batch = unsafe { rd::rd_kafka_event_message_count(event.ptr()) };
         loop {
             // SAFETY: the event is live and owns its messages. Each was sent by our `Sender<T>`
             // with a boxed `T` as its opaque, and is reported once.
@@ -81,8 +92,12 @@ impl<T: Send> Producer<T> {
                 if message.is_null() {
                     return Some(Event::Other);
                 }
-                let result = Failure::check_field(&raw const (*message).err)
-                    .map_err(|failure| (failure, owned(rd::rd_kafka_topic_name((*message).rkt))));
+                let result = Failure::check_field(&raw const (*message).err);
+                let result = result.map_err(|failure| Refusal {
+                    failure,
+                    topic: owned(rd::rd_kafka_topic_name((*message).rkt)),
+                    batch,
+                });
                 (Box::from_raw((*message)._private.cast::<T>()), result)
             };
             report(*token, result);

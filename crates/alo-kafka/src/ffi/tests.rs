@@ -32,7 +32,7 @@ struct Mock {
     doorbell: Arc<Doorbell>,
 }
 
-type Report = (String, Result<(), (Failure, String)>);
+type Report = (String, Result<(), Refusal>);
 
 impl Mock {
     fn start() -> Self {
@@ -178,7 +178,8 @@ fn null_empty_and_full_parts_come_back_as_sent() {
     let confirmed = ["0", "1", "2"].map(|token| (token.to_owned(), Ok(())));
     assert_eq!(mock.reports(&producer, 3), confirmed);
 
-    let consumer = mock.consumer("range");
+    let mut consumer = mock.consumer("range");
+    consumer.reset_to_earliest(TOPIC).unwrap();
     consumer.assign(&[at(0)]).unwrap();
     let offsets = mock.read(&consumer, |fetched| {
         let part = parts[fetched.offset() as usize];
@@ -215,7 +216,7 @@ fn a_refused_record_gives_its_token_back_and_a_purged_one_reports_it() {
 
     producer.purge();
     let (token, result) = mock.reports(&producer, 1).remove(0);
-    let (failure, topic) = result.unwrap_err();
+    let Refusal { failure, topic, .. } = result.unwrap_err();
     assert_eq!((&*token, &*topic), ("queued", TOPIC));
     assert_eq!(failure.code, Code::PurgeQueue);
     assert_eq!(producer.client().fatal_failure(), None);
@@ -229,7 +230,7 @@ fn an_error_code_that_the_bindings_lack_is_an_ordinary_failure() {
     mock.fail_next(RDKafkaApiKey::Produce, FROM_THE_FUTURE);
     sender.send(wire(b"v"), String::new()).unwrap();
     let (_, result) = mock.reports(&producer, 1).remove(0);
-    assert_eq!(result.unwrap_err().0.code, Code::Unknown);
+    assert_eq!(result.unwrap_err().failure.code, Code::Unknown);
 
     let consumer = mock.consumer("range");
     mock.fail_next(RDKafkaApiKey::OffsetCommit, FROM_THE_FUTURE);

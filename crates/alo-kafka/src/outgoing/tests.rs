@@ -19,7 +19,7 @@ fn a_copy_keeps_the_content_and_not_the_place() {
     let record = Record::builder("from").partition(3).timestamp(5).key("k");
     let record = record.header("a", "1").header("a", "2").payload("v");
     let expected = Outgoing::to("to").key("k").payload("v");
-    let expected = expected.header("a", "1").header("a", "2");
+    let expected = expected.header("a", "1").append_header("a", "2");
     assert_eq!(Outgoing::copy(&record.build(), "to"), expected);
 
     let tombstone = Record::builder("from").build();
@@ -29,10 +29,10 @@ fn a_copy_keeps_the_content_and_not_the_place() {
 #[test]
 fn removing_or_replacing_a_header_takes_all_of_its_name() {
     let record = Outgoing::to("t").header("a", "1").header("b", "2");
-    let mut record = record.header("a", "3");
+    let record = record.append_header("a", "3");
     let without = record.clone().without_header("a");
     assert_eq!(headers(&without), [("b", "2".into())]);
-    record.replace_header("a", "4");
+    let record = record.header("a", "4");
     assert_eq!(headers(&record), [("b", "2".into()), ("a", "4".into())]);
 }
 

@@ -11,7 +11,7 @@ use futures::task::AtomicWaker;
 use crate::Kafka;
 use crate::background::{self, Doorbell, Lookup};
 use crate::cluster::REQUEST_TIMEOUT;
-use crate::ffi::{Code, Event, Failure, Producer};
+use crate::ffi::{Code, Event, Failure, Producer, Refusal};
 
 pub(super) struct Shared {
     kafka: Kafka,
@@ -134,18 +134,27 @@ impl Reports {
     }
 
     #[inline]
-    fn settle(&self, ack: Ack, result: Result<(), (Failure, String)>) {
-        let Err((failure, topic)) = result else {
+    fn settle(&self, ack: Ack, result: Result<(), Refusal>) {
+        let Err(refusal) = result else {
             return ack.ack();
         };
+        let Refusal { failure, topic, .. } = &refusal;
         // Neither a purge nor a broken producer says anything against the message itself.
         if let Some(fatal) = self.producer.client().fatal_failure() {
             self.shared.fatal(&fatal);
             ack.release();
         } else if matches!(failure.code, Code::PurgeQueue | Code::PurgeInflight) {
             ack.release();
+        } else if let Some(remedy) = blames_the_batch(&refusal) {
+            // A nack would skip or dead-letter a good record, and sending it again would put it
+            // behind later ones of its key.
+            self.shared.failure.get_or_init(|| {
+                let what = format!("the topic `{topic}` refused a whole batch; {remedy}");
+                self.shared.kafka.error(ErrorKind::Sink, &what, failure)
+            });
+            ack.release();
         } else {
-            ack.nack(self.shared.refusal(&topic, &failure));
+            ack.nack(self.shared.refusal(topic, failure));
         }
     }
 
@@ -171,5 +180,18 @@ impl Reports {
             }));
         }
         interval.min(Duration::from_secs(1))
+    }
+}
+
+/// What to do about it, if the record may be good and was refused for the company that it was in.
+fn blames_the_batch(refusal: &Refusal) -> Option<&'static str> {
+    match refusal.failure.code {
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge if refusal.batch > 1 => {
+            Some("set `batch.size` below the topic's `max.message.bytes`")
+        }
+        Code::InvalidDifferentRecord => Some(
+            "keep the records that it finds invalid from the sink, or set `batch.num.messages=1`",
+        ),
+        _ => None,
     }
 }

@@ -1,5 +1,6 @@
 //! When a source that reads until it is caught up has read enough.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -61,6 +62,11 @@ impl CatchUp {
     /// A pattern's topic that was deleted will be neither delivered nor committed.
     pub(super) fn keep_only(&mut self, sorted_topics: &[String]) {
         (self.ends).retain(|end| sorted_topics.binary_search(&end.topic).is_ok());
+    }
+
+    /// A partition that has moved to another bucket is that bucket's to finish.
+    pub(super) fn keep_within(&mut self, bucket: &Range<i32>) {
+        self.ends.retain(|end| bucket.contains(&end.partition));
     }
 
     /// What this member has delivered counts only while it holds the partition: a revoke releases

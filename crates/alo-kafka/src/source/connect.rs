@@ -18,7 +18,7 @@ use super::subscription::{Bucket, Subscription};
 use super::tracker::Member;
 use super::{KafkaSource, SourceBuilder};
 use crate::background::{self, Doorbell};
-use crate::cluster::REFRESH_INTERVAL;
+use crate::cluster::{REFRESH_INTERVAL, check_topic_name};
 use crate::ffi::Consumer;
 use crate::{Kafka, KafkaSink};
 
@@ -53,6 +53,8 @@ pub(super) fn connect(builder: SourceBuilder) -> Result<KafkaSource, Error> {
         .windows(2)
         .find(|pair| pair[0] == pair[1])
         .map(|pair| &pair[0]);
+    let clash = policy.clash(&mains);
+    let twice = twice.or(clash.as_ref());
     if let Some(topic) = twice.or(mains.iter().find(|main| destinations.contains(main))) {
         return Err(Error::config(format!(
             "the topic `{topic}` has two jobs: the topics to read and the retry, shaping and \
@@ -105,8 +107,6 @@ fn check(builder: &SourceBuilder) -> Result<(), Error> {
             "`retry_topic` does nothing without the delays of `retry`"
         } else if policy.shaping_topic.is_some() && !policy.shapes {
             "`shaping_topic` does nothing without a `quota`"
-        } else if policy.shaping_topic.is_some() && policy.shaping_topic == policy.retry_topic {
-            "`shaping_topic` and `retry_topic` must differ"
         } else if builder.pattern.is_some() && retries && policy.retry_topic.is_none() {
             "a source with a `pattern` needs a `retry_topic` to retry through"
         } else if builder.pattern.is_some() && policy.shapes && policy.shaping_topic.is_none() {
@@ -166,9 +166,12 @@ fn for_bucket(
 /// The sink for retries, dead letters and shaping. The client's own limit on a record's size is
 /// below the broker's, and would refuse to move the largest records that a topic can hold.
 fn writer(kafka: &Kafka) -> Result<KafkaSink, Error> {
-    const LIMIT: &str = "message.max.bytes";
-    let limit = kafka.config.get(LIMIT).unwrap_or("1000000000");
-    kafka.sink().set(LIMIT, limit).connect_blocking()
+    let mut sink = kafka.sink();
+    // A topic's limit applies to a whole batch, so a burst of failures must not make a large one.
+    for (key, default) in [("message.max.bytes", "1000000000"), ("batch.size", "16384")] {
+        sink = sink.set(key, kafka.config.get(key).unwrap_or(default));
+    }
+    sink.connect_blocking()
 }
 
 fn start(
@@ -179,7 +182,15 @@ fn start(
 ) -> Result<Reader, Error> {
     let (kafka, policy) = (&builder.kafka, &builder.policy);
     let doorbell = Arc::new(Doorbell::default());
-    let consumer = Consumer::new(config, &doorbell).map_err(|f| kafka.client_error(&f))?;
+    let mut consumer = Consumer::new(config, &doorbell).map_err(|f| kafka.client_error(&f))?;
+    let reset = config.get("auto.offset.reset").unwrap_or_default();
+    // A retry's original is committed, so a jump to the end of its topic would lose it.
+    for (topic, role) in &subscription.named {
+        if !role.is_main() && reset != "error" {
+            check_topic_name(topic)?;
+            (consumer.reset_to_earliest(topic)).map_err(|f| kafka.client_error(&f))?;
+        }
+    }
     let client = consumer.client();
     kafka.reach(client, || consumer.next_event())?;
     for topic in subscription.named.keys() {
@@ -212,11 +223,10 @@ fn start(
 
     let (link, intake) = Link::new();
     link.set_status(Status::Connecting);
-    if policy.always_recovers() {
+    if policy.recovers() {
         link.recover_from_nacks();
     }
     let handoff = Arc::new(Handoff::new(Arc::clone(&doorbell)));
-    let reset = config.get("auto.offset.reset").unwrap_or_default();
     let driver = Driver::new(Parts {
         consumer,
         member: Arc::new(Member {

@@ -58,7 +58,7 @@ pub(super) struct Driver {
     /// Whether a rebalance took partitions during the ending before they could be committed.
     pub(super) left_uncommitted: bool,
     reading: Reading,
-    catch_up: Option<CatchUp>,
+    pub(super) catch_up: Option<CatchUp>,
     watch: Watch,
     ticked_at: Instant,
 }
@@ -115,16 +115,21 @@ impl Driver {
         self.send_writes(cx);
         let rebalancing = self.rebalance();
         let mut impatient = self.or_fail(rebalancing) | self.ending;
-        let mut rest = TICK;
+        let (mut rest, mut status) = (TICK, None);
         if !self.ending {
             let read = self.read();
             let (rewinding, wait) = self.or_fail(read);
             (impatient, rest) = (impatient | rewinding, wait);
+            // A partition has no assignment while it rewinds, and windows must wait for it.
+            status = rewinding.then_some(Status::Rebalancing);
         }
         if self.ticked_at.elapsed() >= TICK {
             self.tick();
         }
-        self.member.link.set_status(self.membership.status());
+        self.member.link.set_status(match self.membership.status() {
+            Status::Running => status.unwrap_or(Status::Running),
+            other => other,
+        });
         rest.min(match impatient {
             true => IMPATIENT,
             false => TICK.saturating_sub(self.ticked_at.elapsed()),

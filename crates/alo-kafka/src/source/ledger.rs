@@ -41,8 +41,9 @@ impl<C: Deref<Target: AsRef<Slots>>> Ledger<C> {
         self.position.map(|(offset, _)| offset)
     }
 
-    pub(super) fn has_inherited(&self) -> bool {
-        !self.inherited.is_empty()
+    /// The end of the last inherited range, until that is read past.
+    pub(super) fn inherited_end(&self) -> Option<i64> {
+        self.inherited.back().map(|range| range.end)
     }
 
     /// Whether the record was done before this ledger began.

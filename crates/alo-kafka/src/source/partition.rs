@@ -10,7 +10,7 @@ use alo::adapter::Supply;
 use super::done_ranges::{self, Anchor};
 use super::handoff::Run;
 use super::ledger::{Commit, Ledger};
-use super::policy::Role;
+use super::policy::{Kind, Role};
 use super::subscription::Start;
 use super::tracker::{Member, Tenure, Tracker};
 use crate::SYSTEM;
@@ -200,7 +200,12 @@ impl Partition {
             .drained_at
             .is_some_and(|then| high.is_none_or(|now| now <= then));
         let assignment = self.tenure.assignment.clone();
-        assignment.set_supply(match drained && flowing && self.waiting.is_empty() {
+        // Retries that are not due must not hold windows open for their whole delay.
+        let drained = match self.waiting.is_empty() {
+            true => drained,
+            false => self.tenure.role.kind == Kind::Retry && !assignment.is_held(),
+        };
+        assignment.set_supply(match drained && flowing {
             true => Supply::Drained,
             false => Supply::Backlog,
         });

@@ -77,9 +77,22 @@ impl Policy {
         !self.delays.is_empty() || self.dead_letter.is_some()
     }
 
-    /// Whether no nack can fail the source.
-    pub(super) fn always_recovers(&self) -> bool {
-        self.dead_letter.is_some() || self.skip
+    /// Whether the source can go on after a nack.
+    pub(super) fn recovers(&self) -> bool {
+        self.writes_nacks() || self.skip
+    }
+
+    /// A topic that would be both a retry and a shaping topic.
+    pub(super) fn clash(&self, mains: &[String]) -> Option<String> {
+        let is_for_retries = |topic: &String| {
+            (mains.iter()).any(|main| {
+                self.delays
+                    .iter()
+                    .any(|d| self.retry_topic(main, *d) == *topic)
+            })
+        };
+        let mut shaping = mains.iter().map(|main| self.shaping_topic(main));
+        shaping.find(|topic| self.shapes && is_for_retries(topic))
     }
 
     /// The retry and shaping topics of these topics.

@@ -113,7 +113,8 @@ impl Reading {
             .entries
             .last()
             .map_or(0, |last| last.offset.saturating_add(1));
-        if ledger.has_inherited() {
+        let inherited_end = ledger.inherited_end();
+        if inherited_end.is_some() {
             chunk.retain(|_, entry| !ledger.was_done(entry.offset));
         }
         if !tenure.role.is_main() {
@@ -133,6 +134,7 @@ impl Reading {
             slots: Arc::new(Slots::new(chunk.entries.iter().map(|e| e.offset), epoch)),
             chunk: policy.writes_nacks().then(|| Arc::clone(&chunk)),
             tenure: Arc::clone(&tenure),
+            inherited_end,
         });
         ledger.read_to(next, Some(epoch), Some(Arc::clone(&tracker)));
         let indices = 0..chunk.entries.len();

@@ -10,7 +10,7 @@ use regex_lite::Regex;
 
 use super::policy::Role;
 use crate::cluster::REQUEST_TIMEOUT;
-use crate::ffi::{Client, Failure, Position, TopicInfo};
+use crate::ffi::{Client, Code, Failure, Position, TopicInfo};
 use crate::{Buckets, Kafka};
 
 #[derive(Clone, Debug)]
@@ -87,10 +87,17 @@ impl Subscription {
         client: &Arc<Client>,
         mut given: Vec<Position>,
     ) -> Result<Starts, Error> {
-        let failed = |failure| {
-            let what = "cannot look up the group's commits";
-            self.kafka.error(ErrorKind::Source, what, &failure)
+        let failed_for = |group: &str, failure: Failure| {
+            let kind = match failure.code {
+                Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed => {
+                    ErrorKind::Connect
+                }
+                _ => ErrorKind::Source,
+            };
+            let what = format!("cannot look up the commits of {group}");
+            self.kafka.error(kind, &what, &failure)
         };
+        let failed = |failure| failed_for("the group", failure);
         let mut bucket_count = None;
         let mut peers: &[ClientConfig] = &[];
         if let Some((bucket, groups)) = &self.bucket {
@@ -111,7 +118,7 @@ impl Subscription {
         let own = client.committed(&given, REQUEST_TIMEOUT).map_err(failed)?;
         let start = |committed: Position| {
             let mut resume = committed.clone();
-            // Its originals are committed, so `auto.offset.reset=latest` would lose what is there.
+            // A new retry or shaping topic is no cause for `auto.offset.reset=error` to fail.
             if resume.offset < 0 && !self.role(&resume.topic).is_main() {
                 resume.offset = Position::START;
             }
@@ -120,7 +127,8 @@ impl Subscription {
         let mut partitions: Vec<_> = own.into_iter().map(start).collect();
         for peer in peers.iter().filter(|_| !given.is_empty()) {
             let theirs = Client::observer(peer).and_then(|c| c.committed(&given, REQUEST_TIMEOUT));
-            for their in theirs.map_err(failed)? {
+            let group = format!("the group `{}`", peer.get("group.id").unwrap_or_default());
+            for their in theirs.map_err(|failure| failed_for(&group, failure))? {
                 let same = |start: &&mut Start| start.resume.is(&their.topic, their.partition);
                 if let Some(start) = partitions.iter_mut().find(same)
                     && their.offset > start.resume.offset

@@ -47,6 +47,8 @@ pub(super) struct Tracker {
     pub(super) slots: Arc<Slots>,
     /// The records, kept only if a nack may have to write one.
     pub(super) chunk: Option<Arc<Chunk>>,
+    /// A later record was acked before this assignment, so those below this were delivered then.
+    pub(super) inherited_end: Option<i64>,
 }
 
 impl AsRef<Slots> for Tracker {
@@ -112,5 +114,10 @@ impl Acknowledger for Tracker {
     #[inline]
     fn is_retry(&self, _: u64) -> bool {
         !self.tenure.role.is_main()
+    }
+
+    #[inline]
+    fn is_redelivered(&self, token: u64) -> bool {
+        (self.inherited_end).is_some_and(|end| self.slots.offset(token as usize) < end)
     }
 }

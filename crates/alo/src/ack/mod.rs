@@ -113,12 +113,17 @@ impl Ack {
     /// Many to one: every member shares the outcome of the result, which is current only while
     /// all of them are. Its origin is the first member's.
     pub fn merge(members: impl IntoIterator<Item = Ack>) -> Self {
-        let mut members: Vec<_> = members.into_iter().collect();
+        let members: Vec<_> = members.into_iter().collect();
+        let context = (members.len() > 1).then(|| Context::merge(members.iter().map(Ack::context)));
+        Self::merge_in(members, context.flatten())
+    }
+
+    /// As [`merge`](Self::merge), with the context given. A lone member keeps its own.
+    pub(crate) fn merge_in(mut members: Vec<Ack>, context: Option<Context>) -> Self {
         if members.len() == 1 {
             return members.swap_remove(0);
         }
         let lineage = Lineage::of_all(&members);
-        let context = Context::merge(members.iter().map(Ack::context));
         let started = members.iter().any(|member| member.marks.started());
         // Marked before the members are parked, so that a revoke sees no gap in the work.
         if started {
@@ -222,7 +227,7 @@ impl Ack {
     }
 
     /// Whether the broker says that it has delivered the message before, as RabbitMQ does. Kafka
-    /// does not know.
+    /// knows it only of a record that lies below remembered acks.
     #[inline]
     pub fn is_redelivered(&self) -> bool {
         match &self.target {

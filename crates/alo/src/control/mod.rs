@@ -35,6 +35,7 @@ pub struct Control {
 
 /// Why a stream ended.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum End {
     /// Its input was bounded, and all of it has been handed out.
     Exhausted,
@@ -56,7 +57,18 @@ impl Control {
 
     /// Ends intake and starts the drain. Messages already handed out go on to the end.
     pub fn stop(&self) {
+        for source in self.sources() {
+            source.state().stop_requested = true;
+        }
+        self.begin_drain();
+    }
+
+    pub(crate) fn begin_drain(&self) {
         self.sources.iter().for_each(|source| source.stop());
+    }
+
+    pub(crate) fn is_stop_requested(&self) -> bool {
+        (self.sources.iter()).any(|source| source.state().stop_requested)
     }
 
     /// Hands out no more messages until [`resume`](Self::resume). Work in progress, commits and

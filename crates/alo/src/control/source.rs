@@ -44,6 +44,8 @@ pub(crate) struct SourceState {
     pub(crate) paused: bool,
     /// When a stop or a failure began the drain.
     pub(crate) draining_since: Option<Instant>,
+    /// Whether the user asked for a stop, as opposed to a drain that the pipeline began.
+    pub(crate) stop_requested: bool,
     pub(crate) drain_timeout: Duration,
     /// Set by the stream once it hands out no more.
     pub(crate) ended: Option<End>,
@@ -67,6 +69,7 @@ impl Source {
                 driver: Driver::ByHand,
                 paused: false,
                 draining_since: None,
+                stop_requested: false,
                 drain_timeout: DEFAULT_DRAIN_TIMEOUT,
                 ended: None,
                 failure: None,

@@ -153,7 +153,7 @@ impl Context {
     }
 
     #[inline]
-    pub(super) fn is_visible(&self) -> bool {
+    pub(crate) fn is_visible(&self) -> bool {
         self.0.visible
     }
 

@@ -107,7 +107,7 @@ impl<W: Future<Output = ()>, U: Future> Future for Pipeline<W, U> {
         }
         let is_deferred = || (control.sources().iter()).any(|s| s.state().drain_deferrals > 0);
         if this.work.is_none() && !is_deferred() {
-            control.stop();
+            control.begin_drain();
         }
 
         let closed = |control: &Control| control.sources().iter().all(|s| s.state().is_finished());

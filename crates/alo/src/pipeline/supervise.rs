@@ -16,8 +16,8 @@ use crate::{BoxError, Control, Error, ErrorKind, Health, State};
 /// Builds and runs a pipeline, and does so again, after a back-off, whenever either fails.
 ///
 /// It resolves with `Ok` when a pipeline does. It resolves with the last error when the back-off
-/// has no retries left, or when it is stopped and no healthy pipeline is running. Each failure is
-/// logged.
+/// has no retries left, or when it or its pipeline is stopped and that does not end well. Each
+/// failure is logged.
 ///
 /// ```
 /// use alo::{AloStream, testing::{Collector, Topic}};
@@ -174,6 +174,7 @@ where
                 }
                 Phase::Running(pipeline, since) => {
                     let result = ready!(pipeline.as_mut().poll(cx));
+                    self.stopping |= pipeline.control().is_stop_requested();
                     if since.elapsed() >= self.healthy_after {
                         self.delays = None;
                     }

@@ -2,6 +2,7 @@
 
 use super::supplier::Value;
 use crate::Live;
+use crate::ack::call_in;
 
 /// A property with its type erased. `None` stands for the default.
 pub(super) trait Property: Send {
@@ -32,7 +33,11 @@ impl<T: Clone> Typed<T> {
     }
 
     fn typed(&self, value: Option<&Value>) -> Result<T, String> {
-        value.map_or_else(|| Ok(self.default.clone()), &self.parse)
+        let Some(value) = value else {
+            return Ok(self.default.clone());
+        };
+        // A parser's panic would end the task that follows the file. humantime has one, on overflow.
+        call_in(None, || (self.parse)(value)).map_err(|panic| panic.to_string())?
     }
 }
 

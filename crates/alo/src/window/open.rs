@@ -100,7 +100,8 @@ impl<T, V, K: Hash + Eq + Clone> Open<T, V, K> {
     /// Queues the results of the [`next`](Self::next) window, which is early if `t` is before it.
     pub(super) fn close(&mut self, window: i64, t: Option<Millis>) {
         let closed = t.map(|t| self.timeline.rules.grid.closed_at(t));
-        let partial = self.timeline.close(window) || closed < Some(window);
+        let early = closed < Some(window);
+        let partial = self.timeline.close(window) || early || self.survey.is_changing();
         if self.scheduled == Some(window) {
             self.scheduled = Some(window + 1).max(closed.map(|closed| closed - MAX_CATCH_UP));
         }

@@ -210,7 +210,7 @@ impl<T, V, K: Hash + Eq + Clone> Driver<T, V, K> {
     /// Ready when it is time to look again.
     fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let (open, now) = (&self.open, self.now);
-        if open.next().is_none() && !self.backed_up {
+        if open.next().is_none() && !self.backed_up && self.has_room() {
             return Poll::Pending;
         }
         if let Some(window) = open.next()

@@ -12,6 +12,7 @@ use super::LaneId;
 use super::grid::Span;
 use super::ledger::Ledger;
 use crate::ack::Split;
+use crate::decorate::Context;
 use crate::{Ack, Alo, Error};
 
 /// Acks are merged in runs of this many, so that no event pays for moving all before it.
@@ -38,7 +39,7 @@ pub(super) struct Panes<K, V> {
     panes: BTreeMap<PaneId, HashMap<Option<K>, Cell<V>>>,
     held: HashMap<LaneId, usize>,
     total: usize,
-    cells_made: u64,
+    serials: u64,
 }
 
 /// The order of the fields is the order of closing, and within a window that of time.
@@ -49,6 +50,8 @@ struct PaneId {
     last: i64,
     first: i64,
     lane: LaneId,
+    /// 0 while it takes events. A window can close twice, so two such panes can be in the same ones.
+    serial: u64,
 }
 
 struct Cell<V> {
@@ -57,12 +60,15 @@ struct Cell<V> {
     serial: u64,
     runs: Vec<Ack>,
     loose: Vec<Ack>,
+    /// What decorators gave the events. Only a result merges them, so that it links each event.
+    contexts: Vec<Context>,
     /// Takes the place of the acks once the first window has closed. No event is added after that.
     shared: Option<Split>,
 }
 
 impl<V> Cell<V> {
     fn hold(&mut self, ack: Ack) {
+        (self.contexts).extend(ack.context().filter(|c| c.is_visible()).cloned());
         // Doubling would waste up to as much again as the acks take.
         let len = self.loose.len();
         if len == self.loose.capacity() {
@@ -70,7 +76,8 @@ impl<V> Cell<V> {
         }
         self.loose.push(ack);
         if self.loose.len() == RUN {
-            self.runs.push(Ack::merge(std::mem::take(&mut self.loose)));
+            let run = std::mem::take(&mut self.loose);
+            self.runs.push(Ack::merge_in(run, None));
         }
         self.count += 1;
     }
@@ -81,7 +88,7 @@ impl<V> Cell<V> {
                 std::mem::take(&mut self.runs),
                 std::mem::take(&mut self.loose),
             );
-            Ack::merge(runs.into_iter().chain(loose)).split()
+            Ack::merge_in(runs.into_iter().chain(loose).collect(), None).split()
         })
     }
 
@@ -97,6 +104,7 @@ struct Gathered<V> {
     count: usize,
     serial: u64,
     acks: Vec<Ack>,
+    contexts: Vec<Context>,
 }
 
 impl<K: Hash + Eq + Clone, V> Panes<K, V> {
@@ -112,6 +120,7 @@ impl<K: Hash + Eq + Clone, V> Panes<K, V> {
             last: span.last,
             first: span.first,
             lane,
+            serial: 0,
         };
         let (event, mut ack) = event.into_parts();
         ack.park();
@@ -130,15 +139,17 @@ impl<K: Hash + Eq + Clone, V> Panes<K, V> {
                 Ok(value) => value,
                 Err(panic) => return ack.nack(panic),
             };
-            self.cells_made += 1;
-            let cell = Cell {
+            self.serials += 1;
+            let mut cell = Cell {
                 value,
-                count: 1,
-                serial: self.cells_made,
+                count: 0,
+                serial: self.serials,
                 runs: Vec::new(),
-                loose: vec![ack],
+                loose: Vec::new(),
+                contexts: Vec::new(),
                 shared: None,
             };
+            cell.hold(ack);
             self.panes.entry(id).or_default().insert(key, cell);
         }
         *self.held.entry(lane).or_default() += 1;
@@ -164,6 +175,7 @@ impl<K: Hash + Eq + Clone, V> Panes<K, V> {
                     count: 0,
                     serial: cell.serial,
                     acks: Vec::new(),
+                    contexts: Vec::new(),
                 });
                 if let Ok(value) = &mut result.value
                     && let Err(panic) = ack.call(|| (fold.combine)(value, &cell.value))
@@ -173,10 +185,12 @@ impl<K: Hash + Eq + Clone, V> Panes<K, V> {
                 result.count += cell.count;
                 result.serial = result.serial.min(cell.serial);
                 result.acks.push(ack);
+                result.contexts.extend_from_slice(&cell.contexts);
             }
             if id.last > window {
-                let next = window + 1;
-                self.panes.insert(PaneId { next, ..id }, pane);
+                self.serials += 1;
+                let (next, serial) = (window + 1, self.serials);
+                self.panes.insert(PaneId { next, serial, ..id }, pane);
             } else {
                 let count: usize = pane.values().map(|cell| cell.count).sum();
                 self.held.entry(id.lane).and_modify(|held| *held -= count);
@@ -188,10 +202,13 @@ impl<K: Hash + Eq + Clone, V> Panes<K, V> {
         let mut results: Vec<_> = results.into_iter().collect();
         results.sort_unstable_by_key(|(_, result)| result.serial);
         let mut entry = ledger.enter(finished, before - self.total).split();
-        let results = results.into_iter().filter_map(|(key, result)| {
-            // The ledger comes last, so that it hears of a nack after the source has failed.
-            let ack = Ack::merge(result.acks.into_iter().chain([entry.child()]));
+        let results = results.into_iter().filter_map(|(key, mut result)| {
             let count = result.count;
+            let lacking = (result.contexts.len() < count).then_some(None);
+            let context = Context::merge(result.contexts.iter().map(Some).chain(lacking));
+            // The ledger comes last, so that it hears of a nack after the source has failed.
+            result.acks.push(entry.child());
+            let ack = Ack::merge_in(result.acks, context);
             match result.value {
                 Ok(value) => Some(Alo::from_parts(Closed { key, value, count }, ack)),
                 Err(panic) => {
@@ -212,7 +229,7 @@ impl<K, V> Panes<K, V> {
             panes: BTreeMap::new(),
             held: HashMap::default(),
             total: 0,
-            cells_made: 0,
+            serials: 0,
         }
     }
 

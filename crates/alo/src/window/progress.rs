@@ -5,23 +5,36 @@ use super::Millis;
 /// The newest time that the partition has shown, leaving out lone leaps.
 ///
 /// A leap of more than one step may be a gap in the data or a wrong clock. It counts once the next
-/// event leaps too, and never while it lies in the future.
+/// event leaps too. The progress never passes the time of day.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Progress {
     trusted: Option<Millis>,
     leap: Option<Millis>,
+    /// The earliest of the latest events, if all of them were dated in the future.
+    ahead: Option<Millis>,
 }
 
 impl Progress {
-    /// Returns whether `time` is believable: one step from the progress, or not in the future.
+    /// Returns whether `time` is believable: at most one step beyond the time of day.
     pub(super) fn observe(&mut self, time: Millis, step: Millis, time_of_day: Millis) -> bool {
+        if time <= time_of_day + step {
+            self.ahead = None;
+            self.advance(time.min(time_of_day), step);
+            return true;
+        }
+        // A partition whose every event is dated ahead moves on as their times come.
+        if let Some(come) = self.ahead.take_if(|ahead| *ahead <= time_of_day) {
+            self.advance(come, step);
+        }
+        self.ahead = Some(self.ahead.map_or(time, |ahead| ahead.min(time)));
+        false
+    }
+
+    fn advance(&mut self, time: Millis, step: Millis) {
         if self.trusted.is_some_and(|trusted| time <= trusted + step) {
             self.trusted = self.trusted.max(Some(time));
             self.leap = None;
-            return true;
-        }
-        if time > time_of_day + step {
-            return false;
+            return;
         }
         (self.trusted, self.leap) = match self.leap {
             Some(leap) if time < leap || leap < time && time <= leap + step => (Some(time), None),
@@ -29,7 +42,6 @@ impl Progress {
             // The same time again may be a producer's duplicate, which proves nothing.
             _ => (self.trusted, Some(time)),
         };
-        true
     }
 
     pub(super) fn trusted(&self) -> Option<Millis> {

@@ -69,6 +69,11 @@ impl Survey {
         self.sources == Sources::Ending
     }
 
+    /// Whether partitions may be missing.
+    pub(super) fn is_changing(&self) -> bool {
+        self.sources == Sources::Changing
+    }
+
     /// The lane of an assignment, which joins the timeline if it is new.
     pub(super) fn lane(
         &mut self,
@@ -229,8 +234,8 @@ impl Survey {
                 let stalled = silence.min(now.steady - since) >= LONG_PATIENCE;
                 if !std::mem::replace(&mut lane.warned, stalled) && stalled {
                     tracing::warn!(
-                        "no window can close: {partition} has messages on their way, but none has \
-                         reached `window` for {} s",
+                        "no window can close: {partition} has messages on their way, but none with \
+                         a believable time has reached `window` for {} s",
                         silence / 1000
                     );
                 }

@@ -53,6 +53,8 @@ pub(super) enum Place {
 #[derive(Debug)]
 struct Lane {
     progress: Progress,
+    /// Whether every event so far had been delivered before.
+    replaying: bool,
     joined: Now,
     heard: Millis,
     /// The newest believable time, and when it came.
@@ -93,6 +95,7 @@ impl Timeline {
     pub(super) fn join(&mut self, lane: LaneId, now: Now) {
         self.lanes.entry(lane).or_insert(Lane {
             progress: Progress::default(),
+            replaying: true,
             joined: now,
             heard: now.steady,
             newest: None,
@@ -126,7 +129,11 @@ impl Timeline {
     pub(super) fn place(&mut self, lane: LaneId, time: Millis, again: bool, now: Now) -> Place {
         let Rules { grid, mode, .. } = self.rules;
         let lane = (self.lanes.get_mut(&lane)).expect("a lane joins before its first event");
-        (lane.heard, lane.drained) = (now.steady, false);
+        // What comes again is what was left unacked, such as the events of one fast clock. It says
+        // nothing of the times that follow.
+        if !again && std::mem::take(&mut lane.replaying) {
+            (lane.progress, lane.newest) = (Progress::default(), None);
+        }
 
         let (believable, t) = match mode {
             Mode::EventTime => {
@@ -138,8 +145,13 @@ impl Timeline {
             }
             Mode::WallClock | Mode::Arrival => (false, Some(now.time_of_day)),
         };
-        if believable && lane.newest.is_none_or(|(newest, _)| time > newest) {
-            lane.newest = Some((time, now.steady));
+        // An event that cannot move the progress must not keep its lane from being quiet.
+        if believable || mode != Mode::EventTime {
+            (lane.heard, lane.drained) = (now.steady, false);
+        }
+        let shown = time.min(now.time_of_day);
+        if believable && lane.newest.is_none_or(|(newest, _)| shown > newest) {
+            lane.newest = Some((shown, now.steady));
         }
 
         let mut span = grid.span(time);

@@ -92,3 +92,18 @@ async fn a_monitor_follows_from_one_pipeline_to_the_next() {
     in_time(task).await.unwrap().unwrap();
     assert_eq!(state_after(ms(0)).await, (State::Stopped, false));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pipeline_that_fails_while_it_is_stopped_is_not_built_again() {
+    let builds = Log::new();
+    let supervisor = alo::supervise(|| async {
+        builds.push(());
+        let failing = open([1]).source().process(1, |_| async {
+            sleep(secs(2)).await;
+            Err::<(), _>("no")
+        });
+        Ok(failing.run().until(sleep(secs(1))))
+    });
+    in_time(supervisor.backoff(DOUBLING)).await.unwrap_err();
+    assert_eq!(builds.all().len(), 1);
+}

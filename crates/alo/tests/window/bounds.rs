@@ -148,3 +148,18 @@ async fn a_result_that_is_never_settled_stops_the_reading_at_the_bound() {
     assert_eq!(early + watch(&mut windows, 1_000).await.len(), 99);
     assert_eq!(topic.acked().len(), 1_000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn reading_goes_on_after_a_revoke_has_emptied_a_full_interval() {
+    let (broker, source) = Broker::new();
+    let first = broker.assign("q");
+    let windows = source.window(secs(10)).clock(clock_from(0));
+    let mut windows = windows.max_per_interval(2).collect();
+    broker.deliver(&first, [1, 2]);
+    assert_eq!(watch(&mut windows, 1_000).await, []);
+
+    first.revoke();
+    let second = broker.assign("q");
+    broker.deliver(&second, [1, 2]);
+    assert_eq!(watch(&mut windows, 25_000).await, [whole(10, &[1, 2])]);
+}

@@ -1,5 +1,6 @@
 //! The wall clock, and arrival time.
 
+use alo::adapter::Status;
 use alo::testing::{Collector, Topic};
 use alo::window::Late;
 use alo::{AloStream, ErrorKind};
@@ -71,4 +72,13 @@ async fn with_no_time_closure_events_are_stamped_as_they_arrive() {
     topic.send(3);
     topic.close();
     assert_eq!(watch(&mut windows, 100).await, [partial(130, &[3])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_on_schedule_is_partial_while_the_source_has_not_joined() {
+    let (broker, source) = Broker::new();
+    broker.link.set_status(Status::Connecting);
+    let windows = tens(source).clock(clock_from(105));
+    let mut windows = windows.wall_clock(Late::ack()).collect();
+    assert_eq!(watch(&mut windows, 6_000).await, [partial(100, &[])]);
 }

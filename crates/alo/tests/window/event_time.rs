@@ -234,3 +234,56 @@ async fn a_side_output_that_fails_ends_the_pipeline_and_loses_nothing() {
         (ErrorKind::Sink, vec![11, 2])
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_event_ahead_of_the_time_of_day_does_not_close_the_present_window() {
+    let topic = Topic::new();
+    send(&topic, 0, &[101, 102, 111, 103]);
+    let mut windows = tens(topic.source()).clock(clock_from(103)).collect();
+    assert_eq!(watch(&mut windows, 6_000).await, []);
+    assert_eq!(
+        watch(&mut windows, 2_000).await,
+        [whole(100, &[101, 102, 103])]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_comes_again_from_a_fast_clock_makes_no_later_event_late() {
+    let (broker, source) = Broker::new();
+    let queue = broker.assign("q");
+    let late = Collector::new();
+    let mut windows = tens(source).late(Late::send_to(late.clone())).collect();
+    for event in [11, 21, 31, 41] {
+        broker.push(&queue, event, true);
+    }
+    watch(&mut windows, 100).await;
+
+    broker.deliver(&queue, [12, 13, 22]);
+    assert_eq!(watch(&mut windows, 100).await, [partial(10, &[12, 13])]);
+    assert!(late.values().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_partition_whose_clock_is_fast_lets_windows_close() {
+    let (broker, source) = Broker::new();
+    let queue = broker.assign("fast");
+    let mut windows = tens(source).clock(clock_from(100)).collect();
+    let mut results = Vec::new();
+    for second in 100..160 {
+        broker.deliver(&queue, [second + 15]);
+        results.extend(watch(&mut windows, 1_000).await);
+    }
+    assert_eq!(results[0], whole(110, &[115, 116, 117, 118, 119]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sliding_window_that_is_reopened_keeps_its_earlier_events() {
+    let topic = Topic::new();
+    send(&topic, 0, &[1, 11]);
+    let mut windows = tens(topic.source()).length(secs(20)).collect();
+    watch(&mut windows, 10_000).await;
+    topic.send(12);
+    let expected = [partial(0, &[12]), whole(10, &[11, 12])];
+    assert_eq!(watch(&mut windows, 30_000).await, expected);
+    assert!(topic.remaining().is_empty());
+}

@@ -267,6 +267,6 @@ proptest! {
         }
         model.apply(Step::Tidy);
         prop_assert_eq!(model.committed, model.end);
-        prop_assert!(model.ledger.open.is_empty() && !model.ledger.has_inherited());
+        prop_assert!(model.ledger.open.is_empty() && model.ledger.inherited_end().is_none());
     }
 }
