@@ -95,7 +95,9 @@ impl Kafka {
                 let cause = cause.unwrap_or(Failure { text, ..failure });
                 return Err(self.error(ErrorKind::Connect, &what, &cause));
             }
-            wait *= 2;
+            // With every broker down, a ping fails at once.
+            std::thread::sleep(Duration::from_millis(20));
+            wait = wait.saturating_mul(2);
         }
     }
 
