@@ -218,7 +218,7 @@ async fn a_good_record_is_not_skipped_for_the_batch_that_it_was_in() {
             6 => Outgoing::to(&to.topic).payload("no key"),
             _ => Outgoing::to(&to.topic).key("k").payload(vec![0; 500]),
         });
-        let one_batch = [("batch.num.messages", "10"), ("linger.ms", "200000")];
+        let one_batch = [("linger.ms", "1000")];
         let result = soon(relay.forward(sink(&to, &one_batch).await)).await;
         assert_mentions(&result.unwrap_err(), &[&to.topic, remedy]);
         assert!(from.commits().await[0] <= 0);
