@@ -183,13 +183,15 @@ impl Reports {
     }
 }
 
-/// What to do about it, if the record may be good and was refused for the company that it was in.
+/// What to do about it, if the record may be good and was refused for the batch that it was in.
 fn blames_the_batch(refusal: &Refusal) -> Option<&'static str> {
     match refusal.failure.code {
-        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge if refusal.batch > 1 => {
+        _ if refusal.batch == 1 => None,
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
             Some("set `batch.size` below the topic's `max.message.bytes`")
         }
-        Code::InvalidDifferentRecord => Some(
+        // If only one record is invalid, the client gives its error to all of them.
+        Code::InvalidDifferentRecord | Code::InvalidRecord | Code::InvalidTimestamp => Some(
             "keep the records that it finds invalid from the sink, or set `batch.num.messages=1`",
         ),
         _ => None,
