@@ -42,9 +42,9 @@ async fn two_queues_are_served_strictly_or_by_weight() {
             let queue = witness.queue("classic").await;
             witness.fill(&queue, 0..=50).await;
             let mut source = rabbit.source(&queue).prefetch(100).connect().await.unwrap();
-            // Once the broker has sent them all and the first is here, both have a backlog.
-            witness.await_ready(&queue, 0).await;
+            // Once the first is here and the broker has sent them all, both have a backlog.
             next(&mut source).await.ack();
+            witness.await_ready(&queue, 0).await;
             sources.push((queue, source));
         }
         let [(urgent, first), (rest, second)] = sources.try_into().unwrap();

@@ -59,11 +59,17 @@ on_both_kinds! {
         let queue = unique(kind);
         let declared = if kind == "quorum" { Queue::quorum(&queue) } else { Queue::classic(&queue) };
         let source = rabbit.topology(Topology::new().queue(declared)).source(&queue);
-        let source = source.connect().await.unwrap();
-        witness.delete(&queue).await;
-        let error = soon(source.map(drop).run()).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Source);
-        assert!(error.to_string().contains(&format!("no queue '{queue}'")), "{error}");
+        for reading in [false, true] {
+            let mut source = source.clone().connect().await.unwrap();
+            if reading {
+                witness.fill(&queue, [7]).await;
+                next(&mut source).await.ack();
+            }
+            witness.delete(&queue).await;
+            let error = soon(source.map(drop).run()).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Source);
+            assert!(error.to_string().contains(&format!("no queue '{queue}'")), "{error}");
+        }
     }
 
     async fn unconfirmed_publishes_are_sent_again_after_a_reconnect(kind) {

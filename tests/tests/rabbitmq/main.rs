@@ -2,6 +2,7 @@
 
 mod bridge;
 mod connecting;
+mod delivery_limit;
 mod faults;
 mod nacks;
 mod proxy;

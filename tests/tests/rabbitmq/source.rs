@@ -114,17 +114,29 @@ on_both_kinds! {
         assert_eq!(witness.ready(&queue).await, 0);
     }
 
+    async fn catching_up_includes_what_came_before_the_first_poll(kind) {
+        let (witness, rabbit, queue) = filled(kind, 0).await;
+        let source = rabbit.source(&queue).until_caught_up().connect().await.unwrap();
+        let assignment = source.control().assignments().remove(0);
+        eventually(PATIENCE, "an empty queue", async || assignment.supply() == Supply::Drained).await;
+        witness.fill(&queue, [7]).await;
+        let mut seen = Vec::new();
+        soon(source.map(|delivery| seen.push(number(&delivery))).run()).await.unwrap();
+        assert_eq!(seen, [7]);
+    }
+
     async fn supply_and_health_follow_the_queue(kind) {
         let (_witness, rabbit, queue) = filled(kind, 25).await;
         let mut source = rabbit.source(&queue).prefetch(10).connect().await.unwrap();
         let control = source.control();
         let assignment = control.assignments().remove(0);
         assert_ne!(assignment.supply(), Supply::Drained);
+        let hold = assignment.hold();
+        assert!(source.recv().now_or_never().is_none());
         let full = async || assignment.supply() == Supply::PrefetchFull(10);
         eventually(PATIENCE, "a full prefetch", full).await;
         assert!(source.holds(&assignment));
 
-        let hold = assignment.hold();
         assert!(source.recv().now_or_never().is_none());
         drop(hold);
         let messages = next_few(&mut source, 10).await;

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use alo::Error;
@@ -159,7 +160,10 @@ impl SourceBuilder {
         self
     }
 
-    /// Connects, declares the topology and the delay queues, and starts to prefetch.
+    /// Connects, declares the topology and the delay queues, and checks that the queues exist.
+    ///
+    /// Prefetching starts when the stream is first polled, so a program that fails before then
+    /// uses up none of a quorum queue's delivery limit.
     ///
     /// # Errors
     /// A setting is wrong, no address answers, the broker refuses the user or a declaration, or a
@@ -167,7 +171,7 @@ impl SourceBuilder {
     pub async fn connect(self) -> Result<RabbitMqSource, Error> {
         self.check().map_err(Error::config)?;
         let plan = self.plan()?;
-        let session = plan.connect(&plan.connector, true).await?;
+        let session = plan.connect(&plan.connector, false).await?;
 
         let (link, intake) = Link::new();
         if !plan.queues.iter().all(|(_, policy)| policy.always_fails()) {
@@ -178,6 +182,7 @@ impl SourceBuilder {
             prefetch: self.prefetch,
             publisher: Publisher::on_demand(plan.connector.without_topology()),
             stream: AtomicWaker::new(),
+            polled: AtomicBool::new(false),
         });
         let tenures = Tenures::default();
         Driver::spawn(plan, Arc::clone(&shared), Arc::clone(&tenures), session);

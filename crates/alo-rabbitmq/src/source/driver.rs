@@ -146,11 +146,8 @@ impl Driver {
         connection::close(&lost).await;
         loop {
             pacer.wait(fault).await?;
-            fault = match self
-                .plan
-                .connect(&connector, !self.source.link.is_paused())
-                .await
-            {
+            let subscribe = self.source.is_polled() && !self.source.link.is_paused();
+            fault = match self.plan.connect(&connector, subscribe).await {
                 Ok(session) => {
                     pacer.reconnected();
                     return Ok(session);

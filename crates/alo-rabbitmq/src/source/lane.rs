@@ -270,10 +270,11 @@ impl Lane {
         let channel = Arc::clone(&self.channel);
         // At the end the cancel comes after the last acks: its answer shows that they have arrived.
         let unwanted = self.wish == Wish::Pause || self.is_drained(now);
+        let wanted = self.wish == Wish::Run && self.tenure.is_polled();
         let quiet = || self.tenure.is_quiet();
         let mut call = None;
         self.subscription = match std::mem::replace(&mut self.subscription, Subscription::Absent) {
-            Subscription::Absent if self.wish == Wish::Run && self.writing.is_none() => {
+            Subscription::Absent if wanted && self.writing.is_none() => {
                 (self.tenure).change(|state| state.consumer_since = state.ledger.last_tag());
                 let subscribe = async move { channel.subscribe().await.map(Box::new) };
                 call = Some(subscribe.map_ok(Reply::Subscribed).boxed());

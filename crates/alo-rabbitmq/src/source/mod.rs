@@ -15,6 +15,7 @@ mod tenure;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use alo::adapter::{Assignment, Intake, Link};
@@ -34,6 +35,15 @@ struct Shared {
     /// Publishes retries, dead letters, and copies of messages near a delivery limit.
     publisher: Publisher,
     stream: AtomicWaker,
+    polled: AtomicBool,
+}
+
+impl Shared {
+    /// Whether the stream has asked for a message. Nothing is prefetched until then, since each
+    /// return to a quorum queue counts against its delivery limit.
+    fn is_polled(&self) -> bool {
+        self.polled.load(Ordering::Acquire)
+    }
 }
 
 /// The present tenure of each queue.
@@ -53,6 +63,16 @@ pub struct RabbitMqSource {
 }
 
 impl RabbitMqSource {
+    #[cold]
+    fn start(&self) {
+        self.shared.polled.store(true, Ordering::Release);
+        for tenure in self.tenures.lock().iter() {
+            // With no consumer, a message may have come unnoticed since the queue was found empty.
+            tenure.change(|state| state.depth.disturbed());
+            tenure.driver.wake();
+        }
+    }
+
     fn next(&mut self) -> Option<(Delivery, Ack)> {
         let tenures = self.tenures.lock();
         (0..tenures.len()).find_map(|_| {
@@ -74,6 +94,9 @@ impl AloStream for RabbitMqSource {
         let this = self.get_mut();
         if !ready!(this.intake.poll_open(cx)) {
             return Poll::Ready(None);
+        }
+        if !this.shared.is_polled() {
+            this.start();
         }
         let next = this.next().or_else(|| {
             this.shared.stream.register(cx.waker());

@@ -158,6 +158,10 @@ impl Tenure {
         Ok(())
     }
 
+    pub(super) fn is_polled(&self) -> bool {
+        self.source.is_polled()
+    }
+
     pub(super) fn is_single_active(&self) -> bool {
         self.policy.single_active
     }

@@ -1,0 +1,87 @@
+//! Ways in which a quorum queue's delivery limit could drop messages.
+
+use alo::ErrorKind;
+use alo_rabbitmq::{Queue, Topology};
+use alo_tests::{rabbitmqctl, unique};
+use lapin::types::AMQPValue;
+
+use super::proxy::{Mode, Proxy};
+use super::*;
+
+async fn limited_to(limit: i32, count: u64) -> (RabbitWitness, RabbitMq, String) {
+    let (witness, rabbit) = shared().await;
+    let limit = [("x-delivery-limit", AMQPValue::LongInt(limit))];
+    let queue = witness.queue_with("quorum", &limit).await;
+    witness.fill(&queue, 0..count).await;
+    (witness, rabbit, queue)
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_source_that_is_never_polled_takes_nothing_also_after_a_reconnect() {
+    let (witness, _, queue) = limited_to(1, 10).await;
+    let proxy = Proxy::start().await;
+    for _ in 0..3 {
+        let source = RabbitMq::new(proxy.uri()).source(&queue);
+        let source = source.connect().await.unwrap();
+        let control = source.control();
+        let probed = async || control.health().lag().is_some();
+        eventually(PATIENCE, "the queue's depth", probed).await;
+        proxy.set(Mode::Down);
+        reaches(&control, State::Connecting).await;
+        proxy.set(Mode::Open);
+        reaches(&control, State::Running).await;
+        eventually(PATIENCE, "the queue's depth", probed).await;
+        stop(source).await;
+    }
+    assert_eq!(witness.ready(&queue).await, 10);
+    let left = witness.take(&queue, 10).await;
+    assert!(left.iter().all(|delivery| !delivery.redelivered));
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_message_whose_fresh_copy_is_refused_is_handed_out() {
+    let (witness, rabbit, queue) = limited_to(4, 10).await;
+    for _ in 0..2 {
+        let source = rabbit.source(&queue).ignore_delivery_limit();
+        let mut source = source.connect().await.unwrap();
+        let messages = next_few(&mut source, 10).await;
+        source.control().stop();
+        messages.into_iter().for_each(Alo::release);
+        stop(source).await;
+        witness.await_ready(&queue, 10).await;
+    }
+    let user = unique("reader");
+    rabbitmqctl(&["add_user", &user, "test-only"]).await;
+    rabbitmqctl(&["set_permissions", &user, "^$", "^$", ".*"]).await;
+
+    let address = witness.uri().strip_prefix("amqp://").unwrap();
+    let reader = RabbitMq::new(format!("amqp://{user}:test-only@{address}"));
+    let source = reader.source(&queue).delivery_limit(4).until_caught_up();
+    let mut seen = Vec::new();
+    let pipeline = (source.connect().await.unwrap()).map(|delivery| seen.push(number(&delivery)));
+    let result = soon(pipeline.run()).await;
+    rabbitmqctl(&["delete_user", &user]).await;
+    result.unwrap();
+    assert_eq!(sorted(seen), range(0..10));
+    assert_eq!(witness.ready(&queue).await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_limit_in_the_topology_needs_no_setting() {
+    let (witness, rabbit) = shared().await;
+    let queue = unique("quorum");
+    let limited = Queue::quorum(&queue).argument("x-delivery-limit", 4);
+    let rabbit = rabbit.topology(Topology::new().queue(limited));
+    rabbit.declare().await.unwrap();
+    witness.fill(&queue, [7]).await;
+    for _ in 0..12 {
+        witness.await_ready(&queue, 1).await;
+        let source = rabbit.source(&queue).connect().await.unwrap();
+        let error = soon(source.try_map(|_| Err::<(), _>("poison")).run()).await;
+        assert_eq!(error.unwrap_err().kind(), ErrorKind::Handler);
+    }
+    assert_eq!(witness.take_numbers(&queue, 1).await, [7]);
+}
