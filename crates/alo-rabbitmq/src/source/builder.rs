@@ -148,7 +148,8 @@ impl SourceBuilder {
     /// for a [`Queue::quorum`](crate::Queue::quorum) in the topology.
     ///
     /// A message that has used half of it is published again at the tail of its queue, so that the
-    /// broker does not drop it.
+    /// broker does not drop it. If the broker refuses that copy, the source logs an error and hands
+    /// the message out.
     pub fn delivery_limit(mut self, limit: u32) -> Self {
         self.delivery_limit = DeliveryLimit::Given(limit);
         self

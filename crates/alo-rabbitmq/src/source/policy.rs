@@ -39,12 +39,11 @@ pub(super) enum Decision {
     LastResort(LastResort),
 }
 
-/// Why a copy is published.
+/// Why a nacked delivery is moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reason {
     Retry,
     DeadLetter,
-    DeliveryLimit,
 }
 
 /// Names a delay queue for each delay. Messages expire only at the head of a queue, so a short

@@ -48,6 +48,8 @@ pub(super) struct State {
     out: BTreeMap<u64, (Instant, Option<Delivery>)>,
     /// To go back to the queue at these times, in order.
     requeues: VecDeque<(Instant, u64)>,
+    /// The highest tag handed out.
+    newest_out: u64,
     /// How many copies await their confirms.
     moving: usize,
     /// As last reported.
@@ -135,7 +137,7 @@ impl Tenure {
                     None => state.buffer.push_back(delivery),
                     Some(copy) => {
                         state.moving += 1;
-                        worn.push((delivery.tag(), copy));
+                        worn.push((delivery, copy));
                     }
                 }
             }
@@ -151,8 +153,8 @@ impl Tenure {
                 "republishing messages that are close to the queue's delivery limit"
             );
         }
-        for (tag, copy) in worn {
-            self.move_away(tag, Reason::DeliveryLimit, copy);
+        for (delivery, copy) in worn {
+            self.publish(copy, delivery.tag(), |tenure| Renewal { tenure, delivery });
         }
         self.source.stream.wake();
         Ok(())
@@ -190,9 +192,11 @@ impl Tenure {
         let delivery = state.buffer.pop_front()?;
         let kept = self.policy.copies().then(|| delivery.clone());
         state.out.insert(delivery.tag(), (Instant::now(), kept));
+        let passed = delivery.is_republished() || delivery.tag() < state.newest_out;
+        state.newest_out = state.newest_out.max(delivery.tag());
         drop(state);
         let token = delivery.tag()
-            | if delivery.is_republished() { RETRY } else { 0 }
+            | if passed { RETRY } else { 0 }
             | if delivery.is_redelivered() {
                 REDELIVERED
             } else {
@@ -246,10 +250,11 @@ impl Tenure {
             Decision::Move(reason, copy) => {
                 match reason {
                     Reason::Retry => tracing::debug!(%error, "retrying a message later"),
-                    _ => tracing::warn!(%error, "dead-lettering a message"),
+                    Reason::DeadLetter => tracing::warn!(%error, "dead-lettering a message"),
                 }
                 self.take_back(tag, |state| state.moving += 1);
-                self.move_away(tag, reason, copy.in_context(Context::current().as_ref()));
+                let copy = copy.in_context(Context::current().as_ref());
+                self.publish(copy, tag, |tenure| Move { tenure, reason });
             }
             Decision::LastResort(LastResort::Fail) => {
                 // It stays unacked, and goes back in its place when the channel closes.
@@ -273,11 +278,39 @@ impl Tenure {
     }
 
     /// Publishes `copy`, which the caller has counted as moving.
-    fn move_away(&self, tag: u64, reason: Reason, copy: Outgoing) {
+    fn publish<A: Acknowledger + 'static>(
+        &self,
+        copy: Outgoing,
+        tag: u64,
+        listener: impl FnOnce(Arc<Self>) -> A,
+    ) {
         if let Some(tenure) = self.this.upgrade() {
-            let ack = Ack::new(Arc::new(Move { tenure, reason }), tag);
+            let ack = Ack::new(Arc::new(listener(tenure)), tag);
             self.source.publisher.send(copy, ack);
         }
+    }
+
+    /// Ends the wait for a copy. Only a confirm acks the original.
+    fn published(&self, tag: u64, outcome: &Outcome, otherwise: impl FnOnce(&mut State)) {
+        self.change(|state| {
+            state.moving -= 1;
+            state.depth.disturbed();
+            match outcome {
+                Outcome::Acked => state.ledger.settle(tag, Verdict::Ack),
+                Outcome::Nacked(_) | Outcome::Released => otherwise(state),
+            }
+        });
+        self.driver.wake();
+    }
+
+    /// Why the publish of a copy failed, unless the broker has taken the original back anyway.
+    fn publish_failure(&self, outcome: &Outcome) -> Option<Error> {
+        let failure = match outcome {
+            Outcome::Acked => None,
+            Outcome::Nacked(error) => Some(error.clone()),
+            Outcome::Released => self.source.publisher.failure(),
+        };
+        failure.filter(|_| !self.assignment.is_cancelled())
     }
 }
 
@@ -309,7 +342,7 @@ impl Acknowledger for Tenure {
     }
 }
 
-/// Hears how the publish of a copy went. Only a confirm acks the original.
+/// Hears how the publish of a retry or a dead letter went.
 struct Move {
     tenure: Arc<Tenure>,
     reason: Reason,
@@ -319,35 +352,56 @@ impl Acknowledger for Move {
     fn settle(&self, tag: u64, outcome: Outcome) {
         let Self { tenure, reason } = self;
         let (counter, what) = match reason {
-            Reason::Retry => (Some("alo_retried_total"), "move it to its retry queue"),
-            Reason::DeadLetter => (Some("alo_dead_lettered_total"), "dead-letter it"),
-            Reason::DeliveryLimit => (None, "republish it before the queue's delivery limit"),
+            Reason::Retry => ("alo_retried_total", "move it to its retry queue"),
+            Reason::DeadLetter => ("alo_dead_lettered_total", "dead-letter it"),
         };
-        let failure = match &outcome {
-            Outcome::Acked => None,
-            Outcome::Nacked(error) => Some(error.clone()),
-            Outcome::Released => tenure.source.publisher.failure(),
-        };
-        if let Some(cause) = failure.filter(|_| !tenure.assignment.is_cancelled()) {
+        if let Some(cause) = tenure.publish_failure(&outcome) {
             let error = Error::new(ErrorKind::Sink, format!("could not {what}")).caused_by(cause);
             let origin = Origin::new(tenure.partition().clone(), tag);
             tenure.source.link.fail(error.at(origin));
         }
-        let confirmed = matches!(outcome, Outcome::Acked);
-        if let Some(counter) = counter.filter(|_| confirmed) {
+        if matches!(outcome, Outcome::Acked) {
             metrics::counter!(counter, "system" => SYSTEM).increment(1);
         }
-        tenure.change(|state| {
-            state.moving -= 1;
-            state.depth.disturbed();
-            if confirmed {
-                state.ledger.settle(tag, Verdict::Ack);
-            }
-        });
-        tenure.driver.wake();
+        tenure.published(tag, &outcome, |_| {});
     }
 
     /// With none, the copy is still sent after the pipeline has failed, as the drain expects.
+    fn assignment(&self, _: u64) -> Option<&Assignment> {
+        None
+    }
+}
+
+/// Hears how the publish of a fresh copy went, for a delivery that is close to the delivery limit.
+///
+/// If it failed, the delivery is handed out. To fail the pipeline would use up the rest of the
+/// limit, restart by restart, with no handler ever seeing the message.
+struct Renewal {
+    tenure: Arc<Tenure>,
+    delivery: Delivery,
+}
+
+impl Acknowledger for Renewal {
+    fn settle(&self, tag: u64, outcome: Outcome) {
+        let Self { tenure, delivery } = self;
+        if let Some(error) = tenure.publish_failure(&outcome) {
+            tracing::error!(
+                queue = tenure.partition().name(),
+                %error,
+                "could not republish a message that is close to the queue's delivery limit: \
+                 handing it out, and the broker will drop it if it keeps going back"
+            );
+        }
+        tenure.published(tag, &outcome, |state| {
+            if !tenure.assignment.is_cancelled() {
+                let place = state.buffer.partition_point(|other| other.tag() < tag);
+                state.buffer.insert(place, delivery.clone());
+            }
+        });
+        tenure.source.stream.wake();
+    }
+
+    /// As for a [`Move`].
     fn assignment(&self, _: u64) -> Option<&Assignment> {
         None
     }
