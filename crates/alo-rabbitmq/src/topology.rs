@@ -14,7 +14,7 @@ const SINGLE_ACTIVE: &str = "x-single-active-consumer";
 
 /// Out of reach. The usual way to say so, -1, also makes a quorum queue put requeued messages at
 /// its tail, which would reorder them at every pause.
-const NO_LIMIT: Value = Value::I32(i32::MAX);
+const NO_LIMIT: i32 = i32::MAX;
 
 /// What must exist on the broker. Everything in it is durable.
 ///
@@ -204,19 +204,25 @@ impl Topology {
         self.queues.extend(other.queues);
     }
 
-    /// Whether `name` is declared here as a queue that no number of deliveries exhausts.
-    pub(crate) fn is_unlimited(&self, name: &str) -> bool {
-        self.declares(name, DELIVERY_LIMIT, &NO_LIMIT)
+    /// The delivery limit with which `name` is declared here: `Some(None)` if that is "no limit".
+    pub(crate) fn delivery_limit(&self, name: &str) -> Option<Option<u32>> {
+        let limit = self.argument(name, DELIVERY_LIMIT)?.as_i64()?;
+        Some(
+            u32::try_from(limit)
+                .ok()
+                .filter(|_| limit < NO_LIMIT.into()),
+        )
     }
 
     /// Whether `name` is declared here as a queue that serves one consumer at a time.
     pub(crate) fn is_single_active(&self, name: &str) -> bool {
-        self.declares(name, SINGLE_ACTIVE, &true.into())
+        self.argument(name, SINGLE_ACTIVE) == Some(true.into())
     }
 
-    fn declares(&self, name: &str, argument: &str, value: &Value) -> bool {
-        let has_it = |queue: &Queue| queue.arguments.get(argument) == Some(value);
-        (self.all_queues().iter()).any(|queue| queue.name == name && has_it(queue))
+    fn argument(&self, name: &str, argument: &str) -> Option<Value> {
+        let queues = self.all_queues().into_iter();
+        (queues.filter(|queue| queue.name == name))
+            .find_map(|mut queue| queue.arguments.remove(argument))
     }
 
     /// Dead-letter queues come first, so that nothing can expire before they exist.

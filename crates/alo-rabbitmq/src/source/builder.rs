@@ -144,8 +144,8 @@ impl SourceBuilder {
         self
     }
 
-    /// The delivery limit of the quorum queues, which AMQP cannot read: 20 by default, and none
-    /// for a [`Queue::quorum`](crate::Queue::quorum) in the topology.
+    /// The delivery limit of the quorum queues, which AMQP cannot read: 20 by default. A queue in
+    /// the topology has its `x-delivery-limit` argument, or this if it is lower.
     ///
     /// A message that has used half of it is published again at the tail of its queue, so that the
     /// broker does not drop it. If the broker refuses that copy, the source logs an error and hands
@@ -246,6 +246,7 @@ impl SourceBuilder {
 
     fn policy(&self, queue: &str) -> Policy {
         let base = (self.retry_queue.clone()).unwrap_or_else(|| format!("{queue}-retry"));
+        let declared = self.client.topology.delivery_limit(queue);
         Policy {
             retries: policy::retries(&base, &self.delays),
             dead_letter: self.dead_letter.clone(),
@@ -253,11 +254,38 @@ impl SourceBuilder {
             requeue_delay: self.requeue_delay,
             single_active: self.client.topology.is_single_active(queue),
             delivery_limit: match self.delivery_limit {
-                DeliveryLimit::Given(limit) => Some(limit),
+                // Of an argument and a policy, the broker applies the lower.
+                DeliveryLimit::Given(limit) => {
+                    Some(declared.flatten().map_or(limit, |other| other.min(limit)))
+                }
                 DeliveryLimit::Ignored => None,
-                DeliveryLimit::Assumed if self.client.topology.is_unlimited(queue) => None,
-                DeliveryLimit::Assumed => Some(DEFAULT_DELIVERY_LIMIT),
+                DeliveryLimit::Assumed => declared.unwrap_or(Some(DEFAULT_DELIVERY_LIMIT)),
             },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Queue;
+
+    #[test]
+    fn the_delivery_limit_comes_from_the_topology_unless_a_lower_one_is_given() {
+        let source = |limit: i64| {
+            let queue = Queue::quorum("q").argument("x-delivery-limit", limit);
+            let rabbit = RabbitMq::new("amqp://localhost");
+            rabbit.topology(Topology::new().queue(queue)).source("q")
+        };
+        let limit = |source: SourceBuilder| source.policy("q").delivery_limit;
+        assert_eq!(limit(source(4)), Some(4));
+        assert_eq!(limit(source(100)), Some(100));
+        assert_eq!(limit(source(-1)), None);
+        assert_eq!(limit(source(i32::MAX.into())), None);
+        assert_eq!(limit(source(4).delivery_limit(10)), Some(4));
+        assert_eq!(limit(source(100).delivery_limit(10)), Some(10));
+        assert_eq!(limit(source(-1).delivery_limit(10)), Some(10));
+        assert_eq!(limit(source(4).ignore_delivery_limit()), None);
+        assert_eq!(source(4).policy("undeclared").delivery_limit, Some(20));
     }
 }
