@@ -112,7 +112,7 @@ on_both_kinds! {
         let mut reader = RabbitMq::new(witness.uri()).source(&dead).connect().await.unwrap();
         while letters.len() < 20 {
             let letter = next(&mut reader).await;
-            assert_eq!(letter.value().failed_attempts(), 4);
+            assert_eq!(letter.value().header(headers::ATTEMPTS), Some(&b"4"[..]));
             letters.insert(number(letter.value()));
             letter.ack();
         }

@@ -84,9 +84,10 @@ impl Delivery {
         self.0.tag
     }
 
-    /// Whether a source has put it back at the tail of its queue, behind newer messages.
+    /// Whether a source has put it back at the tail of its queue, behind newer messages. A source
+    /// uses only the default exchange, so what came through another is a copy that kept our headers.
     pub(crate) fn is_republished(&self) -> bool {
-        self.text(headers::ORIGIN_QUEUE) == Some(self.queue())
+        self.0.exchange.is_empty() && self.text(headers::ORIGIN_QUEUE) == Some(self.queue())
     }
 
     /// Whether it has come back from this queue's delay queues, and not from a replayed dead
@@ -132,8 +133,9 @@ impl Message for Delivery {
         Origin::new(self.0.queue.clone(), self.0.tag)
     }
 
+    /// Counted only for a retry of this queue, so a dead letter or a copy starts again at 0.
     fn failed_attempts(&self) -> u32 {
-        let attempts = self.text(headers::ATTEMPTS);
+        let attempts = self.text(headers::ATTEMPTS).filter(|_| self.is_retry());
         attempts.and_then(|text| text.parse().ok()).unwrap_or(0)
     }
 }

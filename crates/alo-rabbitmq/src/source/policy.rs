@@ -77,10 +77,7 @@ impl Policy {
 
     /// `now` is in milliseconds since the Unix epoch.
     pub(super) fn on_nack(&self, delivery: &Delivery, error: &Error, now: u64) -> Decision {
-        let earlier = match delivery.is_retry() {
-            true => delivery.failed_attempts(),
-            false => 0,
-        };
+        let earlier = delivery.failed_attempts();
         let failed = |queue: &str| {
             let mut text = error.to_string();
             text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES));
@@ -192,7 +189,9 @@ mod tests {
             let (reason, copy) = nack(&policy, &delivery, &error);
             prop_assert_eq!((reason, copy.routing_key()), (Reason::DeadLetter, "dlq"));
             let dead = delivered(&copy, "dlq");
-            prop_assert_eq!(dead.failed_attempts() as usize, delays.len() + 1);
+            let attempts = (delays.len() + 1).to_string();
+            prop_assert_eq!(dead.header(headers::ATTEMPTS), Some(attempts.as_bytes()));
+            prop_assert_eq!(dead.failed_attempts(), 0);
             prop_assert_eq!(dead.body(), "7");
             prop_assert_eq!(dead.properties().expiration(), None);
             prop_assert_eq!(dead.header(headers::ORIGIN_ROUTING_KEY), Some(&b"order.paid"[..]));
@@ -240,11 +239,29 @@ mod tests {
     }
 
     #[test]
+    fn a_retry_that_is_copied_through_an_exchange_into_its_own_queue_is_a_new_message() {
+        let (policy, error) = (policy(&[1]), Error::new(ErrorKind::Handler, "no"));
+        let (_, retry) = nack(&policy, &original(), &error);
+        let copy = Delivery::builder()
+            .queue("orders")
+            .exchange("next")
+            .routing_key("order.sent");
+        let copy = copy.properties(retry.properties().clone()).build();
+        assert_eq!(
+            (copy.exchange(), copy.routing_key()),
+            ("next", "order.sent")
+        );
+        assert_eq!(copy.failed_attempts(), 0);
+        assert_eq!(nack(&policy, &copy, &error).0, Reason::Retry);
+    }
+
+    #[test]
     fn a_replayed_dead_letter_and_another_queues_retry_get_all_their_attempts() {
         let (policy, error) = (policy(&[1]), Error::new(ErrorKind::Handler, "no"));
         let (_, retry) = nack(&policy, &original(), &error);
         let (_, dead) = nack(&policy, &delivered(&retry, "orders"), &error);
         for delivery in [delivered(&dead, "orders"), delivered(&retry, "other")] {
+            assert_eq!(delivery.failed_attempts(), 0);
             assert_eq!(nack(&policy, &delivery, &error).0, Reason::Retry);
         }
     }
