@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use alo::handler::Backoff;
 use alo::{Error, ErrorKind};
+use futures::{Stream, StreamExt};
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
 use lapin::tcp::OwnedTLSConfig;
-use lapin::{Connection, ConnectionProperties};
+use lapin::{Connection, ConnectionProperties, Event};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::address::Address;
@@ -172,7 +173,12 @@ impl Connector {
             cert_chain: self.ca.clone(),
         };
         let runtime = lapin::runtime::default_runtime()?;
-        Ok(Connection::connect_uri_with_config(uri, properties, tls, runtime).await?)
+        let connection = Connection::connect_uri_with_config(uri, properties, tls, runtime).await?;
+        tokio::spawn(log_blocking(
+            connection.events_listener(),
+            address.to_string(),
+        ));
+        Ok(connection)
     }
 
     /// Gives a step of connecting its deadline.
@@ -191,6 +197,22 @@ impl Connector {
             backoff: self.backoff,
             delays: Box::new(self.backoff.delays()),
             connected: Some(Instant::now()),
+        }
+    }
+}
+
+/// A blocked publisher just waits, which would otherwise look like a stall. Ends with the connection.
+async fn log_blocking(events: impl Stream<Item = Event>, address: String) {
+    let mut events = std::pin::pin!(events);
+    while let Some(event) = events.next().await {
+        match event {
+            Event::ConnectionBlocked(reason) => {
+                tracing::warn!(address, reason, "RabbitMQ has blocked publishing");
+            }
+            Event::ConnectionUnblocked => {
+                tracing::info!(address, "RabbitMQ has unblocked publishing")
+            }
+            _ => {}
         }
     }
 }
