@@ -65,10 +65,20 @@ impl From<Fault> for Error {
 
 impl From<lapin::Error> for Fault {
     fn from(error: lapin::Error) -> Self {
+        if let lapin::ErrorKind::ParsingError(_) = error.kind() {
+            return Self {
+                text: format!(
+                    "the broker sent what the client cannot read, most likely a message whose \
+                     routing key, header name or text property (such as a binary \
+                     `correlation_id`) is not UTF-8: {error}"
+                ),
+                // It would come again and again.
+                lasting: true,
+            };
+        }
         let lapin::ErrorKind::ProtocolError(refusal) = error.kind() else {
             return Self {
                 text: error.to_string(),
-                // Such as a delivery that cannot be parsed, which would come again and again.
                 lasting: !error.can_be_recovered(),
             };
         };
@@ -262,6 +272,14 @@ impl Pacer {
         self.connected = Some(Instant::now());
         tracing::info!("reconnected to RabbitMQ");
         metrics::counter!("alo_reconnects_total", "system" => SYSTEM).increment(1);
+    }
+}
+
+/// The size of the largest frame that the broker takes.
+pub(crate) fn frame_max(connection: &Connection) -> usize {
+    match connection.configuration().frame_max() {
+        0 => usize::MAX,
+        bytes => bytes as usize,
     }
 }
 

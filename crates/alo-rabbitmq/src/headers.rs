@@ -6,7 +6,7 @@
 pub const ATTEMPTS: &str = "alo-attempts";
 /// When a retry is due, in milliseconds since the Unix epoch. A dead letter has none.
 pub const DUE: &str = "alo-due";
-/// The text of the last error, at most 1,024 bytes.
+/// The text of the last error, at most 1,024 bytes. Left out if the headers have no room for it.
 pub const ERROR: &str = "alo-error";
 /// The queue from which the message was read.
 pub const ORIGIN_QUEUE: &str = "alo-origin-queue";
@@ -18,6 +18,11 @@ pub const ORIGIN_ROUTING_KEY: &str = "alo-origin-routing-key";
 pub const ORIGIN_CC: &str = "alo-origin-cc";
 /// Its user id, which the broker accepts only from that user.
 pub const ORIGIN_USER_ID: &str = "alo-origin-user-id";
+/// Its text properties that hold a NUL, which the client cannot send: a table, by their names in
+/// [`Properties`](crate::Properties).
+pub const ORIGIN_PROPERTIES: &str = "alo-origin-properties";
+/// Its headers with a NUL in their names: an array of name and value pairs.
+pub const ORIGIN_HEADERS: &str = "alo-origin-headers";
 
 /// Set by a quorum queue on a redelivery.
 pub(crate) const DELIVERY_COUNT: &str = "x-delivery-count";

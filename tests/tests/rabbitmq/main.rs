@@ -5,6 +5,7 @@ mod connecting;
 mod delivery_limit;
 mod faults;
 mod nacks;
+mod odd_messages;
 mod proxy;
 mod sink;
 mod source;

@@ -70,6 +70,31 @@ fn value(field: &Value) -> Result<AMQPValue, String> {
     })
 }
 
+/// Takes out the entries whose names [`table`] would refuse, as name and value pairs. A nested
+/// table that has such a name is turned into pairs where it is.
+pub(crate) fn take_misnamed(table: &mut Table) -> Vec<Value> {
+    table.values_mut().for_each(pair_up_misnamed);
+    let misnamed = table.extract_if(.., |name, _| !is_sendable_short_string(name));
+    misnamed.map(pair).collect()
+}
+
+fn pair_up_misnamed(field: &mut Value) {
+    match field {
+        Value::Array(items) => items.iter_mut().for_each(pair_up_misnamed),
+        Value::Table(nested) => {
+            nested.values_mut().for_each(pair_up_misnamed);
+            if !nested.keys().all(|name| is_sendable_short_string(name)) {
+                *field = Value::Array(std::mem::take(nested).into_iter().map(pair).collect());
+            }
+        }
+        _ => {}
+    }
+}
+
+fn pair((name, field): (String, Value)) -> Value {
+    Value::Array(vec![name.into(), field])
+}
+
 fn not_finite(x: f64) -> String {
     format!("a float in a header or argument must be finite, not {x}")
 }
@@ -135,6 +160,28 @@ macro_rules! properties {
             }
         }
 
+        /// Takes out the text properties that [`properties`] would refuse.
+        pub(crate) fn take_unsendable(ours: &mut Properties) -> Table {
+            let mut taken = Table::new();
+            $(if let Some(text) = ours.$text.take_if(|text| !is_sendable_short_string(text)) {
+                taken.insert(stringify!($text).to_owned(), Value::from(&*text));
+            })*
+            taken
+        }
+
+        /// Fails unless they fit in one frame of `frame_max` bytes.
+        pub(crate) fn check_size(ours: &Properties, frame_max: usize) -> Result<(), String> {
+            let size = table_size(&ours.headers)
+                $(+ ours.$text.as_ref().map_or(0, |text| 1 + text.len()))*;
+            let limit = frame_max.saturating_sub(FRAME_RESERVE);
+            match size <= limit {
+                true => Ok(()),
+                false => Err(format!(
+                    "its headers and properties take {size} bytes, and the limit is {limit}"
+                )),
+            }
+        }
+
         /// They must fit in one frame of `frame_max` bytes.
         pub(crate) fn properties(
             ours: &Properties,
@@ -142,17 +189,10 @@ macro_rules! properties {
         ) -> Result<BasicProperties, String> {
             let mode = if ours.persistent == Some(false) { TRANSIENT } else { PERSISTENT };
             let mut theirs = BasicProperties::default().with_delivery_mode(mode);
-            let mut size = table_size(&ours.headers);
             $(if let Some(text) = &ours.$text {
-                size += 1 + text.len();
                 theirs = theirs.$with(short(concat!("`", stringify!($text), "`"), text)?);
             })*
-            let limit = frame_max.saturating_sub(FRAME_RESERVE);
-            if size > limit {
-                return Err(format!(
-                    "its headers and properties take {size} bytes, and the limit is {limit}"
-                ));
-            }
+            check_size(ours, frame_max)?;
             if !ours.headers.is_empty() {
                 theirs = theirs.with_headers(table(&ours.headers)?);
             }

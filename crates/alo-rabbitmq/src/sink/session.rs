@@ -41,10 +41,7 @@ pub(super) enum Answer {
 impl Session {
     pub(super) async fn open(connector: &Connector) -> Result<Self, Fault> {
         let (connection, channel) = connector.connect(open_channel).await?;
-        let frame_max = match connection.configuration().frame_max() {
-            0 => usize::MAX,
-            bytes => bytes as usize,
-        };
+        let frame_max = connection::frame_max(&connection);
         Ok(Self {
             connection,
             channel,

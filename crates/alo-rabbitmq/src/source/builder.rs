@@ -9,7 +9,7 @@ use futures::task::AtomicWaker;
 use super::driver::{Driver, Plan};
 use super::policy::{self, LastResort, Policy};
 use super::{RabbitMqSource, Shared, Tenures};
-use crate::connection::Connector;
+use crate::connection::{self, Connector};
 use crate::message::wire;
 use crate::sink::Publisher;
 use crate::{RabbitMq, Topology};
@@ -181,6 +181,7 @@ impl SourceBuilder {
         let shared = Arc::new(Shared {
             link,
             prefetch: self.prefetch,
+            frame_max: connection::frame_max(&session.0),
             publisher: Publisher::on_demand(plan.connector.without_topology()),
             stream: AtomicWaker::new(),
             polled: AtomicBool::new(false),

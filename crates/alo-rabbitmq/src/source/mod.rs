@@ -32,6 +32,7 @@ use crate::sink::Publisher;
 struct Shared {
     link: Link,
     prefetch: u16,
+    frame_max: usize,
     /// Publishes retries, dead letters, and copies of messages near a delivery limit.
     publisher: Publisher,
     stream: AtomicWaker,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use alo::{Error, Message};
 
+use crate::message::wire;
 use crate::{Delivery, Outgoing, Queue, headers};
 
 const MAX_ERROR_BYTES: usize = 1024;
@@ -121,9 +122,26 @@ impl Policy {
     }
 }
 
+/// Leaves the error out of a finished copy whose headers would otherwise outgrow a frame.
+pub(super) fn fit(copy: Outgoing, frame_max: usize) -> Outgoing {
+    match wire::check_size(copy.properties(), frame_max) {
+        Ok(()) => copy,
+        Err(_) => copy.without_header(headers::ERROR),
+    }
+}
+
 fn copy(delivery: &Delivery, queue: &str) -> Outgoing {
-    Outgoing::copy(delivery, "", queue)
-        .header(headers::ORIGIN_QUEUE, delivery.queue())
+    let mut copy = Outgoing::copy(delivery, "", queue);
+    // Other clients can send names and properties that ours can read and cannot write.
+    let misnamed = wire::take_misnamed(&mut copy.properties.headers);
+    if !misnamed.is_empty() {
+        copy = copy.header(headers::ORIGIN_HEADERS, misnamed);
+    }
+    let unsendable = wire::take_unsendable(&mut copy.properties);
+    if !unsendable.is_empty() {
+        copy = copy.header(headers::ORIGIN_PROPERTIES, unsendable);
+    }
+    copy.header(headers::ORIGIN_QUEUE, delivery.queue())
         .header(headers::ORIGIN_EXCHANGE, delivery.exchange())
         .header(headers::ORIGIN_ROUTING_KEY, delivery.routing_key())
 }

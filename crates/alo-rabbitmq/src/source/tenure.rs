@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::Shared;
 use super::depth::Depth;
 use super::ledger::{Ledger, Verdict};
-use super::policy::{Decision, LastResort, Policy, Reason};
+use super::policy::{self, Decision, LastResort, Policy, Reason};
 use crate::connection::Fault;
 use crate::{Delivery, Outgoing, SYSTEM};
 
@@ -286,6 +286,7 @@ impl Tenure {
     ) {
         if let Some(tenure) = self.this.upgrade() {
             let ack = Ack::new(Arc::new(listener(tenure)), tag);
+            let copy = policy::fit(copy, self.source.frame_max);
             self.source.publisher.send(copy, ack);
         }
     }
