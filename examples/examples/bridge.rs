@@ -86,7 +86,7 @@ async fn topic_to_queue(args: &Args, kafka: Kafka, rabbit: RabbitMq) -> Result<(
 fn to_record(delivery: &Delivery, topic: &str) -> alo_kafka::Outgoing {
     let mut record = alo_kafka::Outgoing::to(topic)
         .key(delivery.routing_key().to_owned())
-        .payload(delivery.body().clone());
+        .payload(delivery.payload_bytes());
     for (name, value) in delivery.properties().headers() {
         record = match (name.as_str(), value) {
             (KEY_HEADER, key) => record.key(to_bytes(key)),

@@ -45,7 +45,7 @@ pub(super) async fn pass(job: &Job, times: (Duration, Duration)) -> Result<Sampl
             (Work::RabbitRead, Side::Alo) => {
                 (rabbit.source(&queue).connect().await?)
                     .inspect(|_| meter.tick())
-                    .map(|delivery| _ = black_box(delivery.body().len()))
+                    .map(|delivery| _ = black_box(delivery.payload_bytes().len()))
                     .run()
                     .until(meter.ended())
                     .await?;

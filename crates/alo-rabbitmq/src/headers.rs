@@ -24,5 +24,19 @@ pub const ORIGIN_PROPERTIES: &str = "alo-origin-properties";
 /// Its headers with a NUL in their names: an array of name and value pairs.
 pub const ORIGIN_HEADERS: &str = "alo-origin-headers";
 
+/// All of the above, to strip from a message that is replayed.
+pub const ALL: &[&str] = &[
+    ATTEMPTS,
+    DUE,
+    ERROR,
+    ORIGIN_QUEUE,
+    ORIGIN_EXCHANGE,
+    ORIGIN_ROUTING_KEY,
+    ORIGIN_CC,
+    ORIGIN_USER_ID,
+    ORIGIN_PROPERTIES,
+    ORIGIN_HEADERS,
+];
+
 /// Set by a quorum queue on a redelivery.
 pub(crate) const DELIVERY_COUNT: &str = "x-delivery-count";

@@ -23,7 +23,7 @@ const NO_LIMIT: i32 = i32::MAX;
 ///
 /// let topology = Topology::new()
 ///     .exchange(Exchange::topic("shop"))
-///     .queue(Queue::quorum("orders").bind("shop", "order.*").dead_letter("orders-dlq"));
+///     .queue(Queue::quorum("orders").bind("shop", "order.*").broker_dead_letter("orders-dlq"));
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -150,13 +150,13 @@ impl Queue {
     /// Has the broker move rejected and expired messages to the queue `name`, which is declared
     /// too, of the same kind, unless the topology describes it. From a quorum queue the move is
     /// at-least-once.
-    pub fn dead_letter(mut self, name: impl Into<String>) -> Self {
+    pub fn broker_dead_letter(mut self, name: impl Into<String>) -> Self {
         let name = name.into();
         self.dead_letter = Some(name.clone());
         self.expire_into(&name)
     }
 
-    /// As [`dead_letter`](Self::dead_letter), for a queue that exists already.
+    /// As [`broker_dead_letter`](Self::broker_dead_letter), for a queue that exists already.
     pub(crate) fn expire_into(self, name: &str) -> Self {
         let queue = self
             .argument("x-dead-letter-exchange", "")

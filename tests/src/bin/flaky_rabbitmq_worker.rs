@@ -24,7 +24,7 @@ async fn main() -> anyhow::Result<()> {
 }
 
 async fn handle(delivery: Delivery) -> anyhow::Result<()> {
-    let number: u64 = str::from_utf8(delivery.body())?.parse()?;
+    let number: u64 = str::from_utf8(&delivery.payload_bytes())?.parse()?;
     let attempts = delivery.failed_attempts();
     let fails = number.is_multiple_of(100) || number % 10 == 1 && attempts < 2;
     let (word, now) = (if fails { "failed" } else { "done" }, UNIX_EPOCH.elapsed()?);

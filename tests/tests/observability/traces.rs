@@ -126,7 +126,7 @@ async fn a_trace_passes_from_kafka_through_rabbitmq_and_is_linked_by_a_batch() {
             .baggage()
             .get("tenant")
             .cloned();
-        assert_eq!(tenant, (item.body() != "x").then(|| "acme".into()));
+        assert_eq!(tenant, (item.payload_bytes() != "x").then(|| "acme".into()));
     })
     .batch(3, PATIENCE)
     .map(|_| alo_kafka::Outgoing::to(invoices.clone()).payload("invoice"))

@@ -161,7 +161,8 @@ async fn a_restart_loop_on_a_poison_message_destroys_neither_it_nor_its_neighbou
 async fn a_quorum_queue_that_we_declare_has_no_limit_and_dead_letters_rejects() {
     let (witness, rabbit) = shared().await;
     let (queue, dead) = (unique("quorum"), unique("dead"));
-    let rabbit = rabbit.topology(Topology::new().queue(Queue::quorum(&queue).dead_letter(&dead)));
+    let rabbit =
+        rabbit.topology(Topology::new().queue(Queue::quorum(&queue).broker_dead_letter(&dead)));
     let source = rabbit.source(&queue).reject_nacks().requeue_delay(BRIEF);
     let mut source = source.connect().await.unwrap();
     witness.fill(&queue, [7]).await;

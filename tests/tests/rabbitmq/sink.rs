@@ -110,8 +110,10 @@ async fn a_message_that_the_protocol_or_the_broker_forbids_fails_alone() {
     let (failed, passed): (Vec<u64>, Vec<u64>) =
         (0..3 * bad.len() as u64).partition(|n| n % 3 == 1);
     assert_eq!((topic.nacked(), topic.acked()), (failed, passed.clone()));
-    for (error, (_, cause)) in topic.errors().iter().zip(&bad) {
+    let never_written = 7;
+    for (index, (error, (_, cause))) in topic.errors().iter().zip(&bad).enumerate() {
         assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!(error.is_permanent(), index < never_written, "{error}");
     }
     let mut stored = sorted(
         witness

@@ -1,3 +1,4 @@
+use std::fmt;
 use std::sync::Arc;
 
 use alo::{Message, Origin, Partition};
@@ -10,10 +11,10 @@ use crate::{SYSTEM, headers};
 ///
 /// As a [`Message`], its key is its routing key, and its headers are those that hold text or
 /// bytes. [`properties`](Self::properties) has all of them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Delivery(Arc<Inner>);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Inner {
     queue: Partition,
     tag: u64,
@@ -24,11 +25,41 @@ struct Inner {
     payload: Bytes,
 }
 
+impl fmt::Debug for Inner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("queue", &self.queue.name())
+            .field("tag", &self.tag)
+            .field("exchange", &self.exchange)
+            .field("routing_key", &self.routing_key)
+            .field("redelivered", &self.redelivered)
+            .field("header_names", &self.properties.headers.keys())
+            .field("payload_len", &self.payload.len())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 impl Delivery {
     /// Makes a delivery with no broker, for tests.
-    pub fn builder() -> DeliveryBuilder {
+    ///
+    /// It is a retry if it has no exchange and has the headers [`ATTEMPTS`](headers::ATTEMPTS),
+    /// [`DUE`](headers::DUE) and [`ORIGIN_QUEUE`](headers::ORIGIN_QUEUE), the last naming `queue`.
+    ///
+    /// ```
+    /// use alo::Message;
+    ///
+    /// let delivery = alo_rabbitmq::Delivery::builder("orders").payload("{}").tag(7).build();
+    /// assert_eq!(delivery.origin().to_string(), "queue orders, delivery 7");
+    /// ```
+    pub fn builder(queue: impl Into<String>) -> DeliveryBuilder {
         DeliveryBuilder(Inner {
-            queue: Partition::queue(SYSTEM, "test"),
+            queue: Partition::queue(SYSTEM, queue.into().as_str()),
             tag: 1,
             exchange: String::new(),
             routing_key: String::new(),
@@ -76,8 +107,8 @@ impl Delivery {
     }
 
     /// The payload, to share without copying.
-    pub fn body(&self) -> &Bytes {
-        &self.0.payload
+    pub fn payload_bytes(&self) -> Bytes {
+        self.0.payload.clone()
     }
 
     pub(crate) fn tag(&self) -> u64 {
@@ -146,9 +177,9 @@ impl Message for Delivery {
 pub struct DeliveryBuilder(Inner);
 
 impl DeliveryBuilder {
-    /// Sets the queue, which is `test` by default.
-    pub fn queue(mut self, queue: &str) -> Self {
-        self.0.queue = Partition::queue(SYSTEM, queue);
+    /// Sets the delivery tag, which is 1 by default.
+    pub fn tag(mut self, tag: u64) -> Self {
+        self.0.tag = tag;
         self
     }
 
@@ -182,14 +213,35 @@ impl DeliveryBuilder {
         self
     }
 
-    /// Replaces all properties and headers.
-    pub fn properties(mut self, properties: Properties) -> Self {
-        self.0.properties = properties;
+    /// Changes the headers and AMQP properties.
+    pub fn with_properties(mut self, change: impl FnOnce(Properties) -> Properties) -> Self {
+        self.0.properties = change(self.0.properties);
         self
     }
 
     /// The delivery.
     pub fn build(self) -> Delivery {
         Delivery(Arc::new(self.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Outgoing;
+
+    #[test]
+    fn debug_shows_neither_the_payload_nor_header_values() {
+        let delivery = Delivery::builder("q")
+            .payload("sesame")
+            .header("token", "sesame")
+            .build();
+        let copy = Outgoing::copy(&delivery, "", "other");
+        for text in [format!("{delivery:?}"), format!("{copy:?}")] {
+            assert!(
+                text.contains("payload_len: 6") && !text.contains("sesame"),
+                "{text}"
+            );
+        }
     }
 }

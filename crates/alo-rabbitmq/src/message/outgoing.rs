@@ -1,3 +1,5 @@
+use std::fmt;
+
 use alo::decorate::Context;
 use bytes::Bytes;
 
@@ -15,13 +17,24 @@ use crate::headers;
 ///     .with_properties(|p| p.with_message_id("order-7").with_priority(5));
 /// assert_eq!(message.properties().priority(), Some(5));
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[must_use]
 pub struct Outgoing {
     exchange: String,
     routing_key: String,
-    payload: Bytes,
+    pub(crate) payload: Bytes,
     pub(crate) properties: Properties,
+}
+
+impl fmt::Debug for Outgoing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outgoing")
+            .field("exchange", &self.exchange)
+            .field("routing_key", &self.routing_key)
+            .field("header_names", &self.properties.headers.keys())
+            .field("payload_len", &self.payload.len())
+            .finish_non_exhaustive()
+    }
 }
 
 impl Outgoing {
@@ -59,7 +72,7 @@ impl Outgoing {
         }
         Self {
             properties,
-            payload: delivery.body().clone(),
+            payload: delivery.payload_bytes(),
             ..Self::to(exchange, routing_key)
         }
     }
@@ -117,9 +130,9 @@ impl Outgoing {
         &self.routing_key
     }
 
-    /// The payload.
-    pub fn body(&self) -> &Bytes {
-        &self.payload
+    /// The payload, to share without copying.
+    pub fn payload_bytes(&self) -> Bytes {
+        self.payload.clone()
     }
 
     /// The headers and AMQP properties.

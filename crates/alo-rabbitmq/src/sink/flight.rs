@@ -29,6 +29,8 @@ pub(super) struct Landed<T> {
     pub(super) message: Outgoing,
     pub(super) ticket: T,
     pub(super) failure: Option<String>,
+    /// Whether it would fail the same way on any attempt.
+    pub(super) permanent: bool,
 }
 
 impl<T> Flight<T> {
@@ -71,7 +73,7 @@ impl<T> Flight<T> {
         let alike = |entry: &Entry<T>| {
             let message = &entry.message;
             (message.routing_key(), message.exchange()) == (routing_key, exchange)
-                && message.body() == payload
+                && message.payload == payload
         };
         let unknown = !self.sent.iter().any(alike);
         for entry in &mut self.sent {
@@ -86,8 +88,18 @@ impl<T> Flight<T> {
         let unroutable = || "it is unroutable: no queue is bound for it".to_owned();
         Some(Landed {
             failure: failure.or_else(|| entry.returned.then(unroutable)),
+            permanent: false,
             message: entry.message,
             ticket: entry.ticket,
+        })
+    }
+
+    /// The oldest message breaks the protocol's limits, and was never written.
+    pub(super) fn invalid(&mut self, reason: String) -> Option<Landed<T>> {
+        let landed = self.answered(Some(reason))?;
+        Some(Landed {
+            permanent: true,
+            ..landed
         })
     }
 

@@ -82,7 +82,7 @@ impl Publisher {
             return ack.release();
         }
         state.messages += 1;
-        state.bytes += message.body().len();
+        state.bytes += message.payload.len();
         state.inbox.push((message, ack));
         let first = state.inbox.len() == 1;
         drop(state);
@@ -263,7 +263,10 @@ impl Task {
                     }
                     refused.then(|| "the broker refused it: is the queue full?".to_owned())
                 }
-                Answer::Invalid(why) => Some(why),
+                Answer::Invalid(why) => {
+                    freed.settle(self.flight.invalid(why));
+                    continue;
+                }
                 Answer::ChannelRefused(why) => {
                     freed.settle(self.flight.channel_refused(why));
                     return Poll::Ready(Halt::ChannelRefused);
@@ -327,7 +330,7 @@ impl Drop for Task {
 impl Freed {
     fn add(&mut self, message: &Outgoing) {
         self.messages += 1;
-        self.bytes += message.body().len();
+        self.bytes += message.payload.len();
     }
 
     fn settle(&mut self, landed: Option<Landed<Ack>>) {
@@ -343,6 +346,10 @@ impl Freed {
             "could not publish to exchange \"{exchange:.255}\" \
              with routing key \"{key:.255}\": {why}"
         );
-        landed.ticket.nack(Error::new(ErrorKind::Sink, text));
+        let error = Error::new(ErrorKind::Sink, text);
+        landed.ticket.nack(match landed.permanent {
+            true => error.into_permanent(),
+            false => error,
+        });
     }
 }

@@ -83,7 +83,7 @@ impl Session {
             mandatory,
             immediate: false,
         };
-        let (channel, payload) = (Arc::clone(&self.channel), message.body().clone());
+        let (channel, payload) = (Arc::clone(&self.channel), message.payload_bytes());
         Ok(Box::pin(async move {
             let written = channel.basic_publish(exchange, key, options, &payload, properties);
             match written.await {

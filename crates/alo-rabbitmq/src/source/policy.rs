@@ -157,16 +157,16 @@ mod tests {
 
     fn original() -> Delivery {
         let properties = Properties::new().with_expiration("5").with_user_id("ann");
-        let delivery = Delivery::builder().queue("orders").exchange("shop");
+        let delivery = Delivery::builder("orders").exchange("shop");
         (delivery.routing_key("order.paid").payload("7"))
-            .properties(properties.with_header("tenant", 12))
+            .with_properties(|_| properties.with_header("tenant", 12))
             .build()
     }
 
     fn delivered(copy: &Outgoing, queue: &str) -> Delivery {
-        let delivery = Delivery::builder().queue(queue).routing_key(queue);
-        (delivery.payload(copy.body().clone()))
-            .properties(copy.properties().clone())
+        let delivery = Delivery::builder(queue).routing_key(queue);
+        (delivery.payload(copy.payload_bytes()))
+            .with_properties(|_| copy.properties().clone())
             .build()
     }
 
@@ -210,7 +210,7 @@ mod tests {
             let attempts = (delays.len() + 1).to_string();
             prop_assert_eq!(dead.header(headers::ATTEMPTS), Some(attempts.as_bytes()));
             prop_assert_eq!(dead.failed_attempts(), 0);
-            prop_assert_eq!(dead.body(), "7");
+            prop_assert_eq!(dead.payload_bytes(), "7");
             prop_assert_eq!(dead.properties().expiration(), None);
             prop_assert_eq!(dead.header(headers::ORIGIN_ROUTING_KEY), Some(&b"order.paid"[..]));
             prop_assert!(dead.header(headers::ERROR).unwrap().len() <= MAX_ERROR_BYTES);
@@ -229,7 +229,7 @@ mod tests {
         fn a_message_is_republished_before_its_last_delivery(limit in 1..100u32) {
             let policy = Policy { delivery_limit: Some(limit), ..Policy::default() };
             let after = |returns: u32| {
-                let delivery = Delivery::builder().queue("q").routing_key("k").redelivered();
+                let delivery = Delivery::builder("q").routing_key("k").redelivered();
                 policy.on_delivery(&delivery.header(headers::DELIVERY_COUNT, returns).build())
             };
             prop_assert!(after(0).is_none());
@@ -260,11 +260,10 @@ mod tests {
     fn a_retry_that_is_copied_through_an_exchange_into_its_own_queue_is_a_new_message() {
         let (policy, error) = (policy(&[1]), Error::new(ErrorKind::Handler, "no"));
         let (_, retry) = nack(&policy, &original(), &error);
-        let copy = Delivery::builder()
-            .queue("orders")
+        let copy = Delivery::builder("orders")
             .exchange("next")
             .routing_key("order.sent");
-        let copy = copy.properties(retry.properties().clone()).build();
+        let copy = copy.with_properties(|_| retry.properties().clone()).build();
         assert_eq!(
             (copy.exchange(), copy.routing_key()),
             ("next", "order.sent")
