@@ -221,14 +221,14 @@ properties! {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use lapin::types::generation::gen_field_table;
     use proptest::collection::{btree_map, vec};
     use proptest::prelude::*;
 
     use super::*;
 
-    fn any_value() -> impl Strategy<Value = Value> {
+    pub(crate) fn any_value(names: &'static str) -> impl Strategy<Value = Value> {
         let leaf = prop_oneof![
             Just(Value::Void),
             any::<bool>().prop_map(Value::from),
@@ -246,17 +246,17 @@ mod tests {
             any::<Vec<u8>>().prop_map(|bytes| Value::Text(bytes.into())),
             any::<Vec<u8>>().prop_map(Value::from),
         ];
-        leaf.prop_recursive(3, 20, 4, |inner| {
+        leaf.prop_recursive(3, 20, 4, move |inner| {
             prop_oneof![
                 vec(inner.clone(), 0..4).prop_map(Value::from),
-                btree_map("[a-zé]{0,5}", inner, 0..4).prop_map(Value::from),
+                btree_map(names, inner, 0..4).prop_map(Value::from),
             ]
         })
     }
 
     proptest! {
         #[test]
-        fn tables_survive_and_their_size_is_exact(ours in btree_map("[a-z]{0,5}", any_value(), 0..6)) {
+        fn tables_survive_and_their_size_is_exact(ours in btree_map("[a-z]{0,5}", any_value("[a-zé]{0,5}"), 0..6)) {
             let theirs = table(&ours).unwrap();
             let written = gen_field_table(&theirs)(Vec::new().into()).unwrap().write;
             prop_assert_eq!(table_size(&ours), written.len());

@@ -149,11 +149,13 @@ fn copy(delivery: &Delivery, queue: &str) -> Outgoing {
 #[cfg(test)]
 mod tests {
     use alo::ErrorKind;
-    use proptest::collection::vec;
+    use proptest::collection::{btree_map, vec};
     use proptest::prelude::*;
+    use proptest::sample::select;
 
     use super::*;
-    use crate::Properties;
+    use crate::message::wire::tests::any_value;
+    use crate::{Properties, Table, Value};
 
     fn original() -> Delivery {
         let properties = Properties::new().with_expiration("5").with_user_id("ann");
@@ -186,7 +188,52 @@ mod tests {
         }
     }
 
+    const NAME: &str = "[a\0]{0,2}";
+
+    /// Any of the headers that the policy reads or writes, with values that are often near to ours.
+    fn any_headers() -> impl Strategy<Value = Table> {
+        let known = [headers::ALL, &[headers::DELIVERY_COUNT]].concat();
+        let name = prop_oneof![4 => select(known).prop_map(str::to_owned), 1 => NAME];
+        let plausible = select(&["orders", "0", "1", "-1", "4294967295", "4294967296", ""][..]);
+        let value = prop_oneof![any_value(NAME), plausible.prop_map(Value::from)];
+        btree_map(name, value, 0..12)
+    }
+
     proptest! {
+        #[test]
+        fn whatever_the_headers_hold_a_copy_can_be_sent_and_retries_come_to_an_end(
+            mut table in any_headers(),
+            ours in any::<bool>(),
+            id in NAME,
+        ) {
+            if ours {
+                table.insert(headers::ORIGIN_QUEUE.to_owned(), "orders".into());
+                table.entry(headers::DUE.to_owned()).or_insert("0".into());
+            }
+            let policy = Policy { delivery_limit: Some(2), ..policy(&[1, 2]) };
+            let error = Error::new(ErrorKind::Handler, "no");
+            let sendable = |copy: &Outgoing| wire::properties(copy.properties(), usize::MAX).is_ok();
+            let properties = Properties { headers: table, ..Properties::new().with_message_id(id) };
+            let delivery = Delivery::builder("orders").payload("7").redelivered();
+            let mut delivery = delivery.with_properties(|_| properties).build();
+
+            if let Some(copy) = policy.on_delivery(&delivery) {
+                prop_assert!(sendable(&copy));
+                let fresh = delivered(&copy, "orders");
+                prop_assert_eq!(fresh.delivery_count(), 0);
+                prop_assert_eq!(fresh.failed_attempts(), delivery.failed_attempts());
+            }
+            for retries in 0.. {
+                let (reason, copy) = nack(&policy, &delivery, &error);
+                prop_assert!(sendable(&copy) && retries <= 2);
+                prop_assert_eq!(copy.payload_bytes(), "7");
+                if reason == Reason::DeadLetter {
+                    break;
+                }
+                delivery = delivered(&copy, "orders");
+            }
+        }
+
         #[test]
         fn a_failing_message_takes_each_delay_once_and_ends_as_a_dead_letter(
             delays in vec(0..5_000u64, 0..6),
@@ -236,6 +283,48 @@ mod tests {
             let copy = (1..=limit).find_map(after).unwrap();
             let fresh = delivered(&copy, "q");
             prop_assert_eq!((fresh.delivery_count(), fresh.routing_key()), (0, "k"));
+        }
+    }
+
+    #[test]
+    fn the_headers_of_version_1_are_read_and_written() {
+        let blocks = include_str!("../../tests/fixtures/headers-v1.txt").split("\n\n");
+        let parse = |block: &str| {
+            let mut lines = block.lines();
+            let message = Outgoing::to_queue(lines.next().unwrap());
+            let headers = lines.map(|line| line.split_once(": ").unwrap());
+            headers.fold(message, |m, (name, value)| m.header(name, value))
+        };
+        let stored: Vec<_> = blocks.skip(1).map(parse).collect();
+        let policy = Policy {
+            dead_letter: Some("orders-dlq".into()),
+            delivery_limit: Some(20),
+            ..policy(&[500, 30_000])
+        };
+        let same = |copy: &Outgoing, stored: &Outgoing| {
+            assert_eq!(copy.routing_key(), stored.routing_key());
+            assert_eq!(copy.properties().headers(), stored.properties().headers());
+        };
+
+        let worn = (Delivery::builder("orders")
+            .exchange("shop")
+            .routing_key("order.paid"))
+        .with_properties(|p| p.with_user_id("ann").with_header("trace", "abc"))
+        .header(headers::DELIVERY_COUNT, 10)
+        .redelivered();
+        same(&policy.on_delivery(&worn.build()).unwrap(), &stored[0]);
+        let error = Error::new(ErrorKind::Handler, "the bank is down");
+        for attempts in 0..3 {
+            let delivery = delivered(&stored[attempts], "orders");
+            assert_eq!(delivery.failed_attempts() as usize, attempts);
+            assert_eq!(
+                (delivery.exchange(), delivery.routing_key()),
+                ("shop", "order.paid")
+            );
+            match policy.on_nack(&delivery, &error, 1_700_000_000_000) {
+                Decision::Move(_, copy) => same(&copy, &stored[attempts + 1]),
+                other => panic!("{other:?}"),
+            }
         }
     }
 
