@@ -1,7 +1,8 @@
 //! Messages that other clients can publish and ours cannot.
 
 use alo::ErrorKind;
-use alo_rabbitmq::{Value, headers};
+use alo_rabbitmq::{Queue, Topology, Value, headers};
+use alo_tests::unique;
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable};
 
@@ -68,13 +69,23 @@ async fn a_dead_letter_with_no_room_for_its_error_goes_without() {
 
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
-async fn a_property_that_is_not_utf_8_is_named_as_the_likely_cause() {
-    let (witness, rabbit, queue) = filled("classic", 0).await;
+async fn a_property_that_is_not_utf_8_is_named_until_the_broker_dead_letters_the_message() {
+    let (witness, rabbit) = shared().await;
+    let (queue, dead) = (unique("quorum"), unique("dead"));
+    let limited = Queue::quorum(&queue).argument("x-delivery-limit", 1);
+    let rabbit = rabbit.topology(Topology::new().queue(limited.broker_dead_letter(&dead)));
+    rabbit.declare().await.unwrap();
     let properties = BasicProperties::default().with_correlation_id(MARK.into());
     publish(&queue, properties, b"\xff\xfe\xfd").await;
+
     let source = rabbit.source(&queue).connect().await.unwrap();
     let error = soon(source.map(drop).run()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Source);
     assert!(error.to_string().contains("not UTF-8"), "{error}");
-    witness.await_ready(&queue, 1).await;
+    eventually(PATIENCE, "a dead letter", async || {
+        let source = rabbit.source(&queue).until_caught_up().connect().await;
+        let _ = soon(source.unwrap().map(drop).run()).await;
+        witness.ready(&dead).await == 1
+    })
+    .await;
 }
