@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use alo::handler::Backoff;
 use alo::{Error, ErrorKind};
+use futures::{Stream, StreamExt};
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
 use lapin::tcp::OwnedTLSConfig;
-use lapin::{Connection, ConnectionProperties};
+use lapin::{Connection, ConnectionProperties, Event};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::address::Address;
@@ -64,10 +65,20 @@ impl From<Fault> for Error {
 
 impl From<lapin::Error> for Fault {
     fn from(error: lapin::Error) -> Self {
+        if let lapin::ErrorKind::ParsingError(_) = error.kind() {
+            return Self {
+                text: format!(
+                    "the broker sent what the client cannot read, most likely a message whose \
+                     routing key, header name or text property (such as a binary \
+                     `correlation_id`) is not UTF-8: {error}"
+                ),
+                // It would come again and again.
+                lasting: true,
+            };
+        }
         let lapin::ErrorKind::ProtocolError(refusal) = error.kind() else {
             return Self {
                 text: error.to_string(),
-                // Such as a delivery that cannot be parsed, which would come again and again.
                 lasting: !error.can_be_recovered(),
             };
         };
@@ -172,7 +183,12 @@ impl Connector {
             cert_chain: self.ca.clone(),
         };
         let runtime = lapin::runtime::default_runtime()?;
-        Ok(Connection::connect_uri_with_config(uri, properties, tls, runtime).await?)
+        let connection = Connection::connect_uri_with_config(uri, properties, tls, runtime).await?;
+        tokio::spawn(log_blocking(
+            connection.events_listener(),
+            address.to_string(),
+        ));
+        Ok(connection)
     }
 
     /// Gives a step of connecting its deadline.
@@ -191,6 +207,22 @@ impl Connector {
             backoff: self.backoff,
             delays: Box::new(self.backoff.delays()),
             connected: Some(Instant::now()),
+        }
+    }
+}
+
+/// A blocked publisher just waits, which would otherwise look like a stall. Ends with the connection.
+async fn log_blocking(events: impl Stream<Item = Event>, address: String) {
+    let mut events = std::pin::pin!(events);
+    while let Some(event) = events.next().await {
+        match event {
+            Event::ConnectionBlocked(reason) => {
+                tracing::warn!(address, reason, "RabbitMQ has blocked publishing");
+            }
+            Event::ConnectionUnblocked => {
+                tracing::info!(address, "RabbitMQ has unblocked publishing")
+            }
+            _ => {}
         }
     }
 }
@@ -240,6 +272,14 @@ impl Pacer {
         self.connected = Some(Instant::now());
         tracing::info!("reconnected to RabbitMQ");
         metrics::counter!("alo_reconnects_total", "system" => SYSTEM).increment(1);
+    }
+}
+
+/// The size of the largest frame that the broker takes.
+pub(crate) fn frame_max(connection: &Connection) -> usize {
+    match connection.configuration().frame_max() {
+        0 => usize::MAX,
+        bytes => bytes as usize,
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod bridge;
 mod connecting;
+mod delivery_limit;
 mod faults;
 mod nacks;
+mod odd_messages;
 mod proxy;
 mod sink;
 mod source;

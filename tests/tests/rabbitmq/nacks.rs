@@ -112,7 +112,7 @@ on_both_kinds! {
         let mut reader = RabbitMq::new(witness.uri()).source(&dead).connect().await.unwrap();
         while letters.len() < 20 {
             let letter = next(&mut reader).await;
-            assert_eq!(letter.value().failed_attempts(), 4);
+            assert_eq!(letter.value().header(headers::ATTEMPTS), Some(&b"4"[..]));
             letters.insert(number(letter.value()));
             letter.ack();
         }
@@ -161,7 +161,8 @@ async fn a_restart_loop_on_a_poison_message_destroys_neither_it_nor_its_neighbou
 async fn a_quorum_queue_that_we_declare_has_no_limit_and_dead_letters_rejects() {
     let (witness, rabbit) = shared().await;
     let (queue, dead) = (unique("quorum"), unique("dead"));
-    let rabbit = rabbit.topology(Topology::new().queue(Queue::quorum(&queue).dead_letter(&dead)));
+    let rabbit =
+        rabbit.topology(Topology::new().queue(Queue::quorum(&queue).broker_dead_letter(&dead)));
     let source = rabbit.source(&queue).reject_nacks().requeue_delay(BRIEF);
     let mut source = source.connect().await.unwrap();
     witness.fill(&queue, [7]).await;

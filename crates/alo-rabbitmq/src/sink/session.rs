@@ -41,10 +41,7 @@ pub(super) enum Answer {
 impl Session {
     pub(super) async fn open(connector: &Connector) -> Result<Self, Fault> {
         let (connection, channel) = connector.connect(open_channel).await?;
-        let frame_max = match connection.configuration().frame_max() {
-            0 => usize::MAX,
-            bytes => bytes as usize,
-        };
+        let frame_max = connection::frame_max(&connection);
         Ok(Self {
             connection,
             channel,
@@ -86,7 +83,7 @@ impl Session {
             mandatory,
             immediate: false,
         };
-        let (channel, payload) = (Arc::clone(&self.channel), message.body().clone());
+        let (channel, payload) = (Arc::clone(&self.channel), message.payload_bytes());
         Ok(Box::pin(async move {
             let written = channel.basic_publish(exchange, key, options, &payload, properties);
             match written.await {

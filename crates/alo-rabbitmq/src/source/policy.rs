@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use alo::{Error, Message};
 
+use crate::message::wire;
 use crate::{Delivery, Outgoing, Queue, headers};
 
 const MAX_ERROR_BYTES: usize = 1024;
@@ -39,12 +40,11 @@ pub(super) enum Decision {
     LastResort(LastResort),
 }
 
-/// Why a copy is published.
+/// Why a nacked delivery is moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reason {
     Retry,
     DeadLetter,
-    DeliveryLimit,
 }
 
 /// Names a delay queue for each delay. Messages expire only at the head of a queue, so a short
@@ -78,10 +78,7 @@ impl Policy {
 
     /// `now` is in milliseconds since the Unix epoch.
     pub(super) fn on_nack(&self, delivery: &Delivery, error: &Error, now: u64) -> Decision {
-        let earlier = match delivery.is_retry() {
-            true => delivery.failed_attempts(),
-            false => 0,
-        };
+        let earlier = delivery.failed_attempts();
         let failed = |queue: &str| {
             let mut text = error.to_string();
             text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES));
@@ -125,9 +122,26 @@ impl Policy {
     }
 }
 
+/// Leaves the error out of a finished copy whose headers would otherwise outgrow a frame.
+pub(super) fn fit(copy: Outgoing, frame_max: usize) -> Outgoing {
+    match wire::check_size(copy.properties(), frame_max) {
+        Ok(()) => copy,
+        Err(_) => copy.without_header(headers::ERROR),
+    }
+}
+
 fn copy(delivery: &Delivery, queue: &str) -> Outgoing {
-    Outgoing::copy(delivery, "", queue)
-        .header(headers::ORIGIN_QUEUE, delivery.queue())
+    let mut copy = Outgoing::copy(delivery, "", queue);
+    // Other clients can send names and properties that ours can read and cannot write.
+    let misnamed = wire::take_misnamed(&mut copy.properties.headers);
+    if !misnamed.is_empty() {
+        copy = copy.header(headers::ORIGIN_HEADERS, misnamed);
+    }
+    let unsendable = wire::take_unsendable(&mut copy.properties);
+    if !unsendable.is_empty() {
+        copy = copy.header(headers::ORIGIN_PROPERTIES, unsendable);
+    }
+    copy.header(headers::ORIGIN_QUEUE, delivery.queue())
         .header(headers::ORIGIN_EXCHANGE, delivery.exchange())
         .header(headers::ORIGIN_ROUTING_KEY, delivery.routing_key())
 }
@@ -135,24 +149,26 @@ fn copy(delivery: &Delivery, queue: &str) -> Outgoing {
 #[cfg(test)]
 mod tests {
     use alo::ErrorKind;
-    use proptest::collection::vec;
+    use proptest::collection::{btree_map, vec};
     use proptest::prelude::*;
+    use proptest::sample::select;
 
     use super::*;
-    use crate::Properties;
+    use crate::message::wire::tests::any_value;
+    use crate::{Properties, Table, Value};
 
     fn original() -> Delivery {
         let properties = Properties::new().with_expiration("5").with_user_id("ann");
-        let delivery = Delivery::builder().queue("orders").exchange("shop");
+        let delivery = Delivery::builder("orders").exchange("shop");
         (delivery.routing_key("order.paid").payload("7"))
-            .properties(properties.with_header("tenant", 12))
+            .with_properties(|_| properties.with_header("tenant", 12))
             .build()
     }
 
     fn delivered(copy: &Outgoing, queue: &str) -> Delivery {
-        let delivery = Delivery::builder().queue(queue).routing_key(queue);
-        (delivery.payload(copy.body().clone()))
-            .properties(copy.properties().clone())
+        let delivery = Delivery::builder(queue).routing_key(queue);
+        (delivery.payload(copy.payload_bytes()))
+            .with_properties(|_| copy.properties().clone())
             .build()
     }
 
@@ -172,7 +188,52 @@ mod tests {
         }
     }
 
+    const NAME: &str = "[a\0]{0,2}";
+
+    /// Any of the headers that the policy reads or writes, with values that are often near to ours.
+    fn any_headers() -> impl Strategy<Value = Table> {
+        let known = [headers::ALL, &[headers::DELIVERY_COUNT]].concat();
+        let name = prop_oneof![4 => select(known).prop_map(str::to_owned), 1 => NAME];
+        let plausible = select(&["orders", "0", "1", "-1", "4294967295", "4294967296", ""][..]);
+        let value = prop_oneof![any_value(NAME), plausible.prop_map(Value::from)];
+        btree_map(name, value, 0..12)
+    }
+
     proptest! {
+        #[test]
+        fn whatever_the_headers_hold_a_copy_can_be_sent_and_retries_come_to_an_end(
+            mut table in any_headers(),
+            ours in any::<bool>(),
+            id in NAME,
+        ) {
+            if ours {
+                table.insert(headers::ORIGIN_QUEUE.to_owned(), "orders".into());
+                table.entry(headers::DUE.to_owned()).or_insert("0".into());
+            }
+            let policy = Policy { delivery_limit: Some(2), ..policy(&[1, 2]) };
+            let error = Error::new(ErrorKind::Handler, "no");
+            let sendable = |copy: &Outgoing| wire::properties(copy.properties(), usize::MAX).is_ok();
+            let properties = Properties { headers: table, ..Properties::new().with_message_id(id) };
+            let delivery = Delivery::builder("orders").payload("7").redelivered();
+            let mut delivery = delivery.with_properties(|_| properties).build();
+
+            if let Some(copy) = policy.on_delivery(&delivery) {
+                prop_assert!(sendable(&copy));
+                let fresh = delivered(&copy, "orders");
+                prop_assert_eq!(fresh.delivery_count(), 0);
+                prop_assert_eq!(fresh.failed_attempts(), delivery.failed_attempts());
+            }
+            for retries in 0.. {
+                let (reason, copy) = nack(&policy, &delivery, &error);
+                prop_assert!(sendable(&copy) && retries <= 2);
+                prop_assert_eq!(copy.payload_bytes(), "7");
+                if reason == Reason::DeadLetter {
+                    break;
+                }
+                delivery = delivered(&copy, "orders");
+            }
+        }
+
         #[test]
         fn a_failing_message_takes_each_delay_once_and_ends_as_a_dead_letter(
             delays in vec(0..5_000u64, 0..6),
@@ -193,8 +254,10 @@ mod tests {
             let (reason, copy) = nack(&policy, &delivery, &error);
             prop_assert_eq!((reason, copy.routing_key()), (Reason::DeadLetter, "dlq"));
             let dead = delivered(&copy, "dlq");
-            prop_assert_eq!(dead.failed_attempts() as usize, delays.len() + 1);
-            prop_assert_eq!(dead.body(), "7");
+            let attempts = (delays.len() + 1).to_string();
+            prop_assert_eq!(dead.header(headers::ATTEMPTS), Some(attempts.as_bytes()));
+            prop_assert_eq!(dead.failed_attempts(), 0);
+            prop_assert_eq!(dead.payload_bytes(), "7");
             prop_assert_eq!(dead.properties().expiration(), None);
             prop_assert_eq!(dead.header(headers::ORIGIN_ROUTING_KEY), Some(&b"order.paid"[..]));
             prop_assert!(dead.header(headers::ERROR).unwrap().len() <= MAX_ERROR_BYTES);
@@ -213,13 +276,55 @@ mod tests {
         fn a_message_is_republished_before_its_last_delivery(limit in 1..100u32) {
             let policy = Policy { delivery_limit: Some(limit), ..Policy::default() };
             let after = |returns: u32| {
-                let delivery = Delivery::builder().queue("q").routing_key("k").redelivered();
+                let delivery = Delivery::builder("q").routing_key("k").redelivered();
                 policy.on_delivery(&delivery.header(headers::DELIVERY_COUNT, returns).build())
             };
             prop_assert!(after(0).is_none());
             let copy = (1..=limit).find_map(after).unwrap();
             let fresh = delivered(&copy, "q");
             prop_assert_eq!((fresh.delivery_count(), fresh.routing_key()), (0, "k"));
+        }
+    }
+
+    #[test]
+    fn the_headers_of_version_1_are_read_and_written() {
+        let blocks = include_str!("../../tests/fixtures/headers-v1.txt").split("\n\n");
+        let parse = |block: &str| {
+            let mut lines = block.lines();
+            let message = Outgoing::to_queue(lines.next().unwrap());
+            let headers = lines.map(|line| line.split_once(": ").unwrap());
+            headers.fold(message, |m, (name, value)| m.header(name, value))
+        };
+        let stored: Vec<_> = blocks.skip(1).map(parse).collect();
+        let policy = Policy {
+            dead_letter: Some("orders-dlq".into()),
+            delivery_limit: Some(20),
+            ..policy(&[500, 30_000])
+        };
+        let same = |copy: &Outgoing, stored: &Outgoing| {
+            assert_eq!(copy.routing_key(), stored.routing_key());
+            assert_eq!(copy.properties().headers(), stored.properties().headers());
+        };
+
+        let worn = (Delivery::builder("orders")
+            .exchange("shop")
+            .routing_key("order.paid"))
+        .with_properties(|p| p.with_user_id("ann").with_header("trace", "abc"))
+        .header(headers::DELIVERY_COUNT, 10)
+        .redelivered();
+        same(&policy.on_delivery(&worn.build()).unwrap(), &stored[0]);
+        let error = Error::new(ErrorKind::Handler, "the bank is down");
+        for attempts in 0..3 {
+            let delivery = delivered(&stored[attempts], "orders");
+            assert_eq!(delivery.failed_attempts() as usize, attempts);
+            assert_eq!(
+                (delivery.exchange(), delivery.routing_key()),
+                ("shop", "order.paid")
+            );
+            match policy.on_nack(&delivery, &error, 1_700_000_000_000) {
+                Decision::Move(_, copy) => same(&copy, &stored[attempts + 1]),
+                other => panic!("{other:?}"),
+            }
         }
     }
 
@@ -241,11 +346,28 @@ mod tests {
     }
 
     #[test]
+    fn a_retry_that_is_copied_through_an_exchange_into_its_own_queue_is_a_new_message() {
+        let (policy, error) = (policy(&[1]), Error::new(ErrorKind::Handler, "no"));
+        let (_, retry) = nack(&policy, &original(), &error);
+        let copy = Delivery::builder("orders")
+            .exchange("next")
+            .routing_key("order.sent");
+        let copy = copy.with_properties(|_| retry.properties().clone()).build();
+        assert_eq!(
+            (copy.exchange(), copy.routing_key()),
+            ("next", "order.sent")
+        );
+        assert_eq!(copy.failed_attempts(), 0);
+        assert_eq!(nack(&policy, &copy, &error).0, Reason::Retry);
+    }
+
+    #[test]
     fn a_replayed_dead_letter_and_another_queues_retry_get_all_their_attempts() {
         let (policy, error) = (policy(&[1]), Error::new(ErrorKind::Handler, "no"));
         let (_, retry) = nack(&policy, &original(), &error);
         let (_, dead) = nack(&policy, &delivered(&retry, "orders"), &error);
         for delivery in [delivered(&dead, "orders"), delivered(&retry, "other")] {
+            assert_eq!(delivery.failed_attempts(), 0);
             assert_eq!(nack(&policy, &delivery, &error).0, Reason::Retry);
         }
     }
