@@ -66,7 +66,7 @@ fn measure<S: AloStream>(criterion: &mut Criterion, name: &str, build: impl Fn(N
         bencher.iter_custom(|messages| {
             let (link, intake) = Link::new();
             link.close(Ok(()));
-            let assignment = link.assign(Partition::queue("memory", "numbers"));
+            let assignment = link.assign(Partition::of_queue("memory", "numbers"));
             let tally = Arc::new(Tally {
                 assignment,
                 acked: AtomicU64::new(0),

@@ -20,7 +20,7 @@ impl Partition {
     }
 
     /// A queue, which is its own only partition.
-    pub fn queue(system: &'static str, queue: impl Into<Arc<str>>) -> Self {
+    pub fn of_queue(system: &'static str, queue: impl Into<Arc<str>>) -> Self {
         Self {
             system,
             name: queue.into(),

@@ -59,7 +59,7 @@ type Numbers = BoxAloStream<'static, u64>;
 
 fn numbers(count: u64) -> (Numbers, Arc<Tally>) {
     let tally = Arc::new(Tally {
-        assignment: Link::new().0.assign(Partition::queue("test", "numbers")),
+        assignment: Link::new().0.assign(Partition::of_queue("test", "numbers")),
         acked: AtomicU64::new(0),
     });
     let acknowledger = Arc::clone(&tally);

@@ -59,7 +59,7 @@ impl Delivery {
     /// ```
     pub fn builder(queue: impl Into<String>) -> DeliveryBuilder {
         DeliveryBuilder(Inner {
-            queue: Partition::queue(SYSTEM, queue.into().as_str()),
+            queue: Partition::of_queue(SYSTEM, queue.into().as_str()),
             tag: 1,
             exchange: String::new(),
             routing_key: String::new(),

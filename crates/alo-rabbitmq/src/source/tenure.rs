@@ -87,7 +87,7 @@ impl Tenure {
     pub(super) fn new(source: &Arc<Shared>, queue: &str, policy: &Arc<Policy>) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             this: Weak::clone(this),
-            assignment: source.link.assign(Partition::queue(SYSTEM, queue)),
+            assignment: source.link.assign(Partition::of_queue(SYSTEM, queue)),
             driver: AtomicWaker::new(),
             source: Arc::clone(source),
             policy: Arc::clone(policy),

@@ -125,7 +125,7 @@ impl Broker {
 
     /// A queue that is read from its start, and has a backlog until the test says otherwise.
     pub(crate) fn assign(&self, name: &str) -> Assignment {
-        let assignment = self.link.assign(Partition::queue("test", name));
+        let assignment = self.link.assign(Partition::of_queue("test", name));
         assignment.set_from_start();
         assignment
     }
