@@ -13,7 +13,7 @@ const DEFAULT_CAPACITY: usize = 16 + 4096;
 
 /// The bound in `docs/kafka.md`, for one broker and records that compress by `ratio`.
 fn bound(held: usize, ratio: usize) -> usize {
-    let (prefetch, fetch, reading, handoff) = (16 * MIB, 8 * MIB, MIB, 2 * MIB);
+    let (prefetch, fetch, reading, handoff) = (16 * MIB, 4 * MIB, MIB, 2 * MIB);
     // The oldest fetch stays in memory until its last record is read, beside the newest.
     let source = prefetch + 2 * fetch * ratio + reading + handoff;
     // Code, stacks, and what the allocator keeps of freed buffers.

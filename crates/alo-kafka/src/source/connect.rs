@@ -26,16 +26,17 @@ pub(super) const MAX_RETRIES: usize = 10_000;
 
 const DEFAULTS: &[(&str, &str)] = &[
     // The client's own second of rest after a full queue starves a fast pipeline.
-    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.queue.backoff.ms", "5"),
     // A partition that resumes or rewinds waits for the fetch that is under way.
     ("fetch.wait.max.ms", "100"),
-    // The prefetch: the client fetches while it holds less than this.
+    // The prefetch: the client fetches while it holds less than both of these.
     ("queued.max.messages.kbytes", "16384"),
+    ("queued.min.messages", "40000"),
     REFRESH_INTERVAL,
 ];
 
 /// How much the client fetches from a broker at once.
-const FETCH_BYTES: u64 = 8 << 20;
+const FETCH_BYTES: u64 = 4 << 20;
 
 pub(super) fn connect(builder: SourceBuilder) -> Result<KafkaSource, Error> {
     check(&builder)?;

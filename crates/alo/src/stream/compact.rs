@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::hash::Hash;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -13,6 +14,13 @@ use crate::{Alo, Control, Live, Watch};
 
 pub(super) const DEFAULT_MAX_KEYS: usize = 250_000;
 
+/// Once the held keys outgrow the processor's nearest caches, messages are read `READ` at a time,
+/// so that their keys can be [looked up together](Lingering::warm).
+const MANY_KEYS: usize = 1024;
+const READ: usize = 32;
+
+type Hashed<K> = (u64, K);
+
 /// Which of two messages with the same key [`AloStream::compact`] keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pick {
@@ -25,11 +33,13 @@ pub enum Pick {
 }
 
 /// See [`AloStream::compact`].
-#[pin_project]
+#[pin_project(project = Projected)]
 #[must_use = "streams do nothing unless they are run"]
 pub struct Compact<S, T, K, KF, P> {
     #[pin]
     input: Input<S>,
+    /// Messages that have not met `held` yet.
+    read: VecDeque<(Option<Hashed<K>>, Alo<T>)>,
     held: Lingering<K, Alo<T>>,
     key: KF,
     pick: P,
@@ -46,6 +56,7 @@ impl<S: AloStream, T, K: Hash + Eq, KF, P> Compact<S, T, K, KF, P> {
         Self {
             changes: Watch::new().revocations(&input.control()),
             input,
+            read: VecDeque::new(),
             held: Lingering::new(linger),
             key,
             pick,
@@ -64,6 +75,41 @@ impl<S: AloStream, T, K: Hash + Eq, KF, P> Compact<S, T, K, KF, P> {
     }
 }
 
+impl<S, T, K, KF, P> Projected<'_, S, T, K, KF, P>
+where
+    S: AloStream<Value = T>,
+    K: Hash + Eq,
+    KF: FnMut(&T) -> Option<K>,
+{
+    /// Reads what is there, up to a message that passes through.
+    #[inline]
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let at_once = if self.held.len() < MANY_KEYS { 1 } else { READ };
+        for _ in 0..at_once {
+            let Some(next) = ready!(self.input.as_mut().poll_recv(cx)) else {
+                break;
+            };
+            let Some(mut message) = current(next) else {
+                continue;
+            };
+            match message.as_ack().call(|| (self.key)(message.value())) {
+                // A retry is older than its place in the stream says, so it takes no part.
+                Ok(Some(key)) if !message.as_ack().is_retry() => {
+                    message.as_ack_mut().park();
+                    let key = Some((self.held.hash(&key), key));
+                    self.read.push_back((key, message));
+                }
+                Ok(_) => {
+                    self.read.push_back((None, message));
+                    break;
+                }
+                Err(panic) => message.nack(panic),
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
 impl<S, T, K, KF, P> AloStream for Compact<S, T, K, KF, P>
 where
     S: AloStream<Value = T>,
@@ -75,12 +121,16 @@ where
 
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<T>>> {
         let mut this = self.project();
+        let mut input_is_pending = false;
         loop {
             if this.changes.has_changed(cx) {
                 *this.bound = this.max_keys.get();
                 this.held.filter_map(current);
             }
-            if this.input.has_ended() || this.held.len() > *this.bound || this.held.is_due(cx) {
+            let between_reads = this.read.is_empty();
+            if this.held.len() > *this.bound
+                || between_reads && (this.input.has_ended() || this.held.is_due(cx))
+            {
                 let Some((_, winner)) = this.held.take_oldest() else {
                     return Poll::Ready(None);
                 };
@@ -89,24 +139,26 @@ where
                     None => continue,
                 }
             }
-            let Poll::Ready(next) = this.input.as_mut().poll_recv(cx) else {
-                ready!(this.held.poll_due(cx));
-                continue;
-            };
-            let Some(mut right) = next.and_then(current) else {
-                continue;
-            };
-            let key = match right.as_ack().call(|| (this.key)(right.value())) {
-                // A retry is older than its place in the stream says, so it takes no part.
-                Ok(Some(key)) if !right.as_ack().is_retry() => key,
-                Ok(_) => return Poll::Ready(Some(right)),
-                Err(panic) => {
-                    right.nack(panic);
-                    continue;
+            let Some((key, right)) = this.read.pop_front() else {
+                // A pending input may be asking the task to yield, so it is not polled again.
+                if std::mem::take(&mut input_is_pending) {
+                    ready!(this.held.poll_due(cx));
+                } else {
+                    input_is_pending = this.poll_read(cx).is_pending();
                 }
+                if this.read.len() > 1 {
+                    let keys = this.read.iter().filter_map(|(key, _)| key.as_ref());
+                    this.held.warm(keys);
+                }
+                continue;
             };
-            right.as_ack_mut().park();
-            let left = match this.held.find(&key) {
+            let Some(right) = current(right) else {
+                continue;
+            };
+            let Some((hash, key)) = key else {
+                return Poll::Ready(Some(right));
+            };
+            let left = match this.held.find_hashed(hash, &key) {
                 Place::Held(position) => this.held.get_mut(position),
                 Place::Free(hash) => {
                     this.held.insert(hash, key, right);
@@ -137,7 +189,8 @@ where
     }
 
     fn holds(&self, assignment: &Assignment) -> bool {
-        (self.held.values()).any(|held| held.as_ack().belongs_to(assignment))
+        let read = self.read.iter().map(|(_, message)| message);
+        (read.chain(self.held.values())).any(|held| held.as_ack().belongs_to(assignment))
             || self.input.holds(assignment)
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash};
+use std::hint::black_box;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -66,8 +67,39 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
     }
 
     #[inline]
+    pub(super) fn hash(&self, key: &K) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    /// Reads the entries of these keys into the processor's cache. A lookup in a large table waits
+    /// for memory three times in a row; in loops this short, the waits of many keys overlap.
+    #[inline]
+    pub(super) fn warm<'a>(&self, keys: impl Iterator<Item = &'a (u64, K)> + Clone)
+    where
+        K: 'a,
+    {
+        let entry = |hash| {
+            let serial = self.index.find(hash, |_| true)?;
+            self.entries[serial.wrapping_sub(self.first)].as_ref()
+        };
+        for (hash, _) in keys.clone() {
+            black_box(self.index.find(*hash, |_| true).copied());
+        }
+        for (hash, _) in keys.clone() {
+            black_box(entry(*hash).map(|entry| (entry.hash, entry.since)));
+        }
+        for (hash, key) in keys {
+            black_box(entry(*hash).map(|entry| entry.key == *key));
+        }
+    }
+
+    #[inline]
     pub(super) fn find(&self, key: &K) -> Place {
-        let hash = self.hasher.hash_one(key);
+        self.find_hashed(self.hash(key), key)
+    }
+
+    #[inline]
+    pub(super) fn find_hashed(&self, hash: u64, key: &K) -> Place {
         let found = self.index.find(hash, |&serial| {
             let entry = self.entries[serial.wrapping_sub(self.first)].as_ref();
             entry.is_some_and(|entry| entry.hash == hash && entry.key == *key)

@@ -174,3 +174,27 @@ async fn a_panic_in_reduce_nacks_all_that_went_into_the_lost_value() {
     assert_eq!(collect(sums).await, [("a", 3)]);
     assert_eq!(topic.nacked(), [("a", 1), ("a", 2)]);
 }
+
+/// With this many keys held, several messages are read at once.
+const MANY: u32 = 5_000;
+
+#[tokio::test(start_paused = true)]
+async fn many_keys_keep_their_winners_their_order_and_the_bound() {
+    for (max_keys, rounds) in [(MANY, 2..3), (MANY - 1, 0..3)] {
+        let topic = Topic::of((0..3).flat_map(|round| (0..MANY).map(move |key| (key, round))));
+        let winners = (topic.source()).compact(HOUR, |m| Some(m.0), |_, _| Pick::Right);
+        let expected = rounds.flat_map(|round| (0..MANY).map(move |key| (key, round)));
+        let winners = collect(winners.max_keys(max_keys as usize)).await;
+        assert!(winners.into_iter().eq(expected));
+        assert!(topic.remaining().is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_input_of_many_keys_that_is_always_ready_does_not_keep_the_thread() {
+    // The message that passes through puts the reads out of step with the input's budget.
+    let key = |n: &u32| (*n != 2_000).then_some(*n);
+    let mut winners = (Topic::of(0..MANY).source()).compact(HOUR, key, |_, _| Pick::Right);
+    next(&mut winners).await.ack();
+    assert!(futures::poll!(std::pin::pin!(winners.recv())).is_pending());
+}

@@ -4,6 +4,7 @@ mod batches;
 mod messages;
 mod pool;
 mod queue;
+mod runner;
 mod running;
 mod shared;
 mod work;

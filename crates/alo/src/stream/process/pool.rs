@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
+use super::runner::Runner;
 use super::shared::{Parked, Shared, State};
 use super::work::{Acks, Deliver, Job};
 use super::worker::Worker;
@@ -82,17 +83,16 @@ impl<K: Send + 'static, J: Job, U: Send + 'static> Pool<K, J, J::Acks, U> {
         let (state, control) = (Arc::clone(&shared), input.control());
         let start: Start = Box::new(move |bounds| {
             let workers = tokio::runtime::Handle::current().metrics().num_workers();
-            let handler = Arc::new(handler);
+            let runner = Arc::new(Runner {
+                shared: Arc::clone(&state),
+                handler,
+                deliver,
+                control: control.clone(),
+                has_peers: workers > 1,
+            });
             for id in 0..workers {
-                let worker = Worker {
-                    id,
-                    has_peers: workers > 1,
-                    shared: Arc::clone(&state),
-                    handler: Arc::clone(&handler),
-                    deliver,
-                    control: control.clone(),
-                };
-                worker.spawn();
+                let runner = Arc::clone(&runner);
+                Worker { id, runner }.spawn();
             }
             spawn_monitor(state, &control, bounds)
         });

@@ -1,88 +1,58 @@
-//! A handler from its first poll to its verdict.
+//! The task of a handler that had to wait.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use parking_lot::MutexGuard;
+use tokio::task::AbortHandle;
 
 use super::queue::Turn;
-use super::shared::{Shared, State, Suspended};
-use super::work::{Acks, Deliver, Job};
+use super::runner::{Runner, Slot, poll_handler};
+use super::shared::{State, Suspended};
+use super::work::{Acks, Job};
 use crate::ack::call_in;
-use crate::{Ack, Alo, BoxError, Error, ErrorKind, decorate};
+use crate::{Ack, Alo, BoxError, decorate};
 
-/// A handler's future, in a box that a worker uses again if the future ends at once.
-pub(super) type Slot<Fut> = Pin<Box<Option<Fut>>>;
-
-/// Polls inside the message's context. When it is ready, the future has been dropped.
-#[inline]
-pub(super) fn poll_handler<Fut, R, E>(
-    slot: &mut Slot<Fut>,
-    context: Option<&decorate::Context>,
-    cx: &mut Context<'_>,
-) -> Poll<Result<R, Error>>
-where
-    Fut: Future<Output = Result<R, E>>,
-    E: Into<BoxError>,
-{
-    let polled = call_in(context, || {
-        let future = slot.as_mut().as_pin_mut();
-        let result = ready!(future.map_or(Poll::Pending, |future| future.poll(cx)));
-        slot.set(None);
-        Poll::Ready(result.map_err(|error| Error::wrap(ErrorKind::Handler, error)))
-    });
-    polled.unwrap_or_else(|panic| {
-        let _ = call_in(context, || slot.set(None));
-        Poll::Ready(Err(panic))
-    })
-}
-
-/// A failure is nacked here, before the key's next job can start, so that under the default policy
-/// that job is no longer current.
-#[inline]
-pub(super) fn conclude<A: Acks, R, U>(
-    acks: A,
-    result: Result<R, Error>,
-    deliver: Deliver<A, R, U>,
-    results: &mut Vec<Alo<U>>,
-) {
-    match result {
-        Ok(output) => deliver(acks, output, results),
-        Err(error) => acks.into_ack().nack(error),
-    }
-}
-
-/// The task of a handler that had to wait. Its acks stay in the shared state, where a revoke can
-/// find them; aborting the task releases them.
-pub(super) struct Resumed<K, J: Job, U, Fut, R> {
+/// Its acks stay in the shared state, where a revoke can find them; aborting the task releases
+/// them. When its handler ends, it takes the next job itself if one can start, which saves a task
+/// and a worker's wake-up for each message.
+pub(super) struct Resumed<K, J: Job, U, H, R, Fut> {
+    runner: Arc<Runner<K, J, U, H, R>>,
     future: Slot<Fut>,
     context: Option<decorate::Context>,
-    deliver: Deliver<J::Acks, R, U>,
-    shared: Arc<Shared<K, J, J::Acks, U>>,
-    /// Its place among the suspended, until it has ended.
-    place: Option<usize>,
+    results: Vec<Alo<U>>,
+    stage: Stage,
 }
 
-type Handler<Fut, A, R, U> = (Slot<Fut>, Option<decorate::Context>, Deliver<A, R, U>);
+#[derive(Clone, Copy)]
+enum Stage {
+    /// With its place among the suspended.
+    Waiting(usize),
+    /// It has a job that no other task can find. Only a panic ends it here.
+    InHand,
+    Ended,
+}
 
-impl<K, J, U, Fut, R, E> Resumed<K, J, U, Fut, R>
+impl<K, J, U, H, R, Fut, E> Resumed<K, J, U, H, R, Fut>
 where
     K: Send + 'static,
     J: Job,
     U: Send + 'static,
+    H: Fn(J::Input) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<R, E>> + Send + 'static,
     R: 'static,
     E: Into<BoxError>,
 {
     /// Returns with the lock held, which the worker needs next.
     pub(super) fn spawn(
-        shared: &Arc<Shared<K, J, J::Acks, U>>,
-        (future, context, deliver): Handler<Fut, J::Acks, R, U>,
+        runner: &Arc<Runner<K, J, U, H, R>>,
+        (future, context): (Slot<Fut>, Option<decorate::Context>),
         acks: J::Acks,
         turn: Option<Turn>,
         start: u64,
     ) -> MutexGuard<'_, State<K, J, J::Acks, U>> {
+        let shared = &runner.shared;
         let mut state = shared.lock();
         if state.closed {
             MutexGuard::unlocked(&mut state, || {
@@ -94,23 +64,27 @@ where
         let place = state.suspended.insert(Suspended {
             acks,
             turn,
-            start,
+            start: Some(start),
             task: None,
         });
         drop(state);
         let resumed = Self {
+            runner: Arc::clone(runner),
             future,
             context,
-            deliver,
-            shared: Arc::clone(shared),
-            place: Some(place),
+            results: Vec::new(),
+            stage: Stage::Waiting(place),
         };
         let task = tokio::spawn(resumed).abort_handle();
 
         // A sweep or a close since the handler started had no task to abort.
         let mut state = shared.lock();
         let mut abort = state.closed;
-        if let Some(handler) = state.suspended.get_mut(place).filter(|h| h.start == start) {
+        if let Some(handler) = state
+            .suspended
+            .get_mut(place)
+            .filter(|h| h.start == Some(start))
+        {
             abort = handler.acks.as_slice().iter().any(Ack::is_cancelled);
             if !abort {
                 handler.task = Some(task);
@@ -124,23 +98,76 @@ where
     }
 }
 
-impl<K, J: Job, U, Fut, R> Resumed<K, J, U, Fut, R> {
-    fn end(&mut self, result: Option<Result<R, Error>>) {
-        let handler =
-            (self.place.take()).and_then(|at| self.shared.lock().suspended.try_remove(at));
-        // Without an entry the operator has closed, and has released the acks.
-        let Some(handler) = handler else { return };
-        let mut results = Vec::new();
-        match result {
-            Some(result) => conclude(handler.acks, result, self.deliver, &mut results),
-            None => handler.acks.into_ack().release(),
+impl<K, J: Job, U, H, R, Fut> Resumed<K, J, U, H, R, Fut> {
+    /// Without an entry the operator has closed, and has released the acks.
+    fn take_entry(&mut self) -> Option<Suspended<J::Acks>> {
+        let Stage::Waiting(place) = self.stage else {
+            return None;
+        };
+        self.stage = Stage::InHand;
+        self.runner.shared.lock().suspended.try_remove(place)
+    }
+
+    fn finish(&mut self, turn: Option<Turn>) {
+        State::unlock(State::finish(&self.runner.shared, turn, &mut self.results));
+    }
+
+    /// The handler is gone before its key's next one can start.
+    fn abandon(&mut self, handler: Suspended<J::Acks>) {
+        let _ = call_in(self.context.as_ref(), || self.future.set(None));
+        handler.acks.into_ack().release();
+        self.finish(handler.turn);
+    }
+
+    /// Ends the job whose verdict is given, and starts the next. Returns its place if it waits.
+    fn go_on<E>(
+        &mut self,
+        turn: Option<Turn>,
+        task: Option<AbortHandle>,
+        cx: &mut Context<'_>,
+    ) -> Option<usize>
+    where
+        H: Fn(J::Input) -> Fut,
+        Fut: Future<Output = Result<R, E>>,
+        E: Into<BoxError>,
+    {
+        let runner = &*self.runner;
+        let mut state = State::finish(&runner.shared, turn, &mut self.results);
+        // A sweep takes the handle of a task that it is about to abort.
+        let Some((job, turn)) = task.as_ref().and_then(|_| state.take_job()) else {
+            State::unlock(state);
+            return None;
+        };
+        runner.unlock_to_start(state);
+        let Some((acks, context)) = runner.start(job, &mut self.future, &mut self.results, cx)
+        else {
+            self.finish(turn);
+            return None;
+        };
+        self.context = context;
+        let handler = Suspended {
+            acks,
+            turn,
+            start: None,
+            task,
+        };
+        // A sweep or a close since the handler started could not find it.
+        let mut state = runner.shared.lock();
+        if state.closed || handler.acks.as_slice().iter().any(Ack::is_cancelled) {
+            drop(state);
+            self.abandon(handler);
+            return None;
         }
-        State::unlock(State::finish(&self.shared, handler.turn, &mut results));
+        Some(state.suspended.insert(handler))
     }
 }
 
-impl<K, J: Job, U, Fut, R, E> Future for Resumed<K, J, U, Fut, R>
+/// The handler's future is pinned in a box of its own.
+impl<K, J: Job, U, H, R, Fut> Unpin for Resumed<K, J, U, H, R, Fut> {}
+
+impl<K, J: Job, U, H, R, Fut, E> Future for Resumed<K, J, U, H, R, Fut>
 where
+    H: Fn(J::Input) -> Fut,
     Fut: Future<Output = Result<R, E>>,
     E: Into<BoxError>,
 {
@@ -149,17 +176,28 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.get_mut();
         let result = ready!(poll_handler(&mut this.future, this.context.as_ref(), cx));
-        this.end(Some(result));
-        Poll::Ready(())
+        let place = this.take_entry().and_then(|ended| {
+            (this.runner).conclude(ended.acks, result, &mut this.results);
+            this.context = None;
+            this.go_on(ended.turn, ended.task, cx)
+        });
+        this.stage = place.map_or(Stage::Ended, Stage::Waiting);
+        place.map_or(Poll::Ready(()), |_| Poll::Pending)
     }
 }
 
-impl<K, J: Job, U, Fut, R> Drop for Resumed<K, J, U, Fut, R> {
+impl<K, J: Job, U, H, R, Fut> Drop for Resumed<K, J, U, H, R, Fut> {
     fn drop(&mut self) {
-        if self.place.is_some() {
-            // The handler is gone before its key's next one can start.
-            let _ = call_in(self.context.as_ref(), || self.future.set(None));
-            self.end(None);
+        match self.stage {
+            Stage::Waiting(_) => {
+                // In its context, also if the operator has closed.
+                let _ = call_in(self.context.as_ref(), || self.future.set(None));
+                if let Some(handler) = self.take_entry() {
+                    self.abandon(handler);
+                }
+            }
+            Stage::InHand => self.runner.give_up(),
+            Stage::Ended => {}
         }
     }
 }

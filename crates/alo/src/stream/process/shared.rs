@@ -23,7 +23,7 @@ pub(super) struct State<K, J, A, U> {
     /// Results for the next stage, and how many jobs have ended since it last collected them.
     pub(super) done: VecDeque<Alo<U>>,
     pub(super) finished: usize,
-    /// How many jobs have started in all: a worker on standby watches this for progress.
+    /// How many jobs the workers have started: a worker on standby watches this for progress.
     pub(super) starts: u64,
     pub(super) limit: usize,
     pub(super) capacity: usize,
@@ -40,8 +40,8 @@ pub(super) struct State<K, J, A, U> {
 pub(super) struct Suspended<A> {
     pub(super) acks: A,
     pub(super) turn: Option<Turn>,
-    /// Tells this handler from a later one in the same slot.
-    pub(super) start: u64,
+    /// Lets the worker that started it tell it from a later one in the same slot.
+    pub(super) start: Option<u64>,
     pub(super) task: Option<AbortHandle>,
 }
 
@@ -85,6 +85,14 @@ impl<K, J, A, U> State<K, J, A, U> {
     #[inline]
     pub(super) fn can_start(&self) -> bool {
         self.queue.ready() > 0 && self.running < self.limit && !self.releasing
+    }
+
+    /// The next job, if one can start. It counts as running.
+    #[inline]
+    pub(super) fn take_job(&mut self) -> Option<(J, Option<Turn>)> {
+        let job = self.can_start().then(|| self.queue.pop())??;
+        self.running += 1;
+        Some(job)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -155,9 +163,9 @@ impl<K, J: Job<Acks = A>, A: Acks, U> State<K, J, A, U> {
         let before = state.queue.len();
         state.queue.filter_map(|job| job.prune(&mut stale));
         state.finished += before - state.queue.len();
-        let cancelled: Vec<_> = (state.suspended.iter())
+        let cancelled: Vec<_> = (state.suspended.iter_mut())
             .filter(|(_, handler)| handler.acks.as_slice().iter().any(Ack::is_cancelled))
-            .filter_map(|(_, handler)| handler.task.clone())
+            .filter_map(|(_, handler)| handler.task.take())
             .collect();
         state.releasing = !stale.is_empty();
         MutexGuard::unlocked(&mut state, || {

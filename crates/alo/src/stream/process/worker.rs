@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::running::{Resumed, Slot, conclude, poll_handler};
-use super::shared::{Shared, State};
-use super::work::{Acks, Deliver, Job};
-use crate::ack::call_in;
-use crate::{Alo, BoxError, Control, Error, ErrorKind};
+use super::runner::{Runner, Slot};
+use super::running::Resumed;
+use super::shared::State;
+use super::work::Job;
+use crate::{Alo, BoxError};
 
 /// A worker yields to the runtime after this many jobs or this long, whichever comes first.
 const STINT_JOBS: u32 = 512;
@@ -28,11 +28,7 @@ const STANDBY: Duration = Duration::from_millis(1);
 
 pub(super) struct Worker<K, J: Job, U, H, R> {
     pub(super) id: usize,
-    pub(super) has_peers: bool,
-    pub(super) shared: Arc<Shared<K, J, J::Acks, U>>,
-    pub(super) handler: Arc<H>,
-    pub(super) deliver: Deliver<J::Acks, R, U>,
-    pub(super) control: Control,
+    pub(super) runner: Arc<Runner<K, J, U, H, R>>,
 }
 
 enum Next {
@@ -52,7 +48,7 @@ where
     E: Into<BoxError>,
 {
     pub(super) fn spawn(self) {
-        self.shared.lock().workers.active += 1;
+        self.runner.shared.lock().workers.active += 1;
         tokio::spawn(async move {
             let mut slot: Slot<Fut> = Box::pin(None);
             let mut results = Vec::new();
@@ -64,7 +60,7 @@ where
                     Next::Exit => return,
                     Next::Standby => {
                         tokio::time::sleep(STANDBY).await;
-                        let workers = &mut self.shared.lock().workers;
+                        let workers = &mut self.runner.shared.lock().workers;
                         workers.on_standby -= 1;
                         workers.active += 1;
                     }
@@ -75,7 +71,7 @@ where
 
     /// Pending at least once between two stints, so that other tasks get the thread.
     fn poll_next(&self, cx: &mut Context<'_>, yielded: &mut bool, seen: &mut u64) -> Poll<Next> {
-        let mut state = self.shared.lock();
+        let mut state = self.runner.shared.lock();
         let workers = &mut state.workers;
         if let Some(listed) = workers.idle.iter().position(|(id, _)| *id == self.id) {
             workers.idle.swap_remove(listed);
@@ -111,19 +107,14 @@ where
     fn stint(&self, slot: &mut Slot<Fut>, results: &mut Vec<Alo<U>>) {
         let began = Instant::now();
         let mut jobs = 0u32;
-        let mut state = self.shared.lock();
-        while state.can_start()
-            && let Some((job, turn)) = state.queue.pop()
-        {
-            state.running += 1;
+        let mut state = self.runner.shared.lock();
+        while let Some((job, turn)) = state.take_job() {
             state.starts += 1;
             let start = state.starts;
-            if State::unlock(state) && self.has_peers {
-                // tokio keeps the task that was woken last for this thread, where a handler that
-                // computes for long would hold it up. An empty task takes that place.
-                tokio::spawn(async {});
-            }
-            let waiting = self.first_poll(job, slot, results);
+            self.runner.unlock_to_start(state);
+            // If it is pending, its own task polls it again at once, with a waker that works.
+            let cx = &mut Context::from_waker(Waker::noop());
+            let waiting = self.runner.start(job, slot, results, cx);
             jobs += 1;
             let tired = jobs == STINT_JOBS
                 || jobs.is_power_of_two() && began.elapsed() > STINT
@@ -131,10 +122,9 @@ where
             state = match waiting {
                 Some((acks, context)) => {
                     let future = std::mem::replace(slot, Box::pin(None));
-                    let handler = (future, context, self.deliver);
-                    Resumed::spawn(&self.shared, handler, acks, turn, start)
+                    Resumed::spawn(&self.runner, (future, context), acks, turn, start)
                 }
-                None => State::finish(&self.shared, turn, results),
+                None => State::finish(&self.runner.shared, turn, results),
             };
             if tired {
                 break;
@@ -146,41 +136,10 @@ where
         }
         State::unlock(state);
     }
-
-    /// Starts a job. If its handler has to wait, that is left in `slot` and the acks come back.
-    #[inline]
-    fn first_poll(
-        &self,
-        job: J,
-        slot: &mut Slot<Fut>,
-        results: &mut Vec<Alo<U>>,
-    ) -> Option<(J::Acks, Option<crate::decorate::Context>)> {
-        let (input, acks, context) = job.start()?;
-        let create = || slot.set(Some((self.handler)(input)));
-        if let Err(panic) = call_in(context.as_ref(), create) {
-            acks.into_ack().nack(panic);
-            return None;
-        }
-        // If it is pending, its own task polls it again at once, with a waker that works.
-        let mut cx = Context::from_waker(Waker::noop());
-        match poll_handler(slot, context.as_ref(), &mut cx) {
-            Poll::Pending => Some((acks, context)),
-            Poll::Ready(result) => {
-                conclude(acks, result, self.deliver, results);
-                None
-            }
-        }
-    }
 }
 
-/// A worker that ends early would leave its share of the jobs waiting for ever.
 impl<K, J: Job, U, H, R> Drop for Worker<K, J, U, H, R> {
     fn drop(&mut self) {
-        if !self.shared.lock().closed {
-            let text = "a worker that runs handlers has ended: \
-                        its runtime shut down, or a key's or a value's own code panicked";
-            self.control.fail(Error::new(ErrorKind::Panic, text));
-            State::close(&self.shared);
-        }
+        self.runner.give_up();
     }
 }
