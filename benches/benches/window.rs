@@ -51,11 +51,12 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// Counts from 0 to `EVENTS` over the partitions in turn, and keeps nothing for an event.
+/// Counts from 0 to `events` over the partitions in turn, and keeps nothing for an event.
 struct Numbers {
     intake: Intake,
     partitions: Vec<Arc<Tenure>>,
     next: u64,
+    events: u64,
 }
 
 struct Tenure {
@@ -74,7 +75,7 @@ impl Acknowledger for Tenure {
 }
 
 impl Numbers {
-    fn new() -> Self {
+    fn new(events: u64) -> Self {
         let (link, intake) = Link::new();
         link.close(Ok(()));
         let tenure = |index| Tenure {
@@ -85,6 +86,7 @@ impl Numbers {
             intake,
             partitions: (0..PARTITIONS as i32).map(tenure).map(Arc::new).collect(),
             next: 0,
+            events,
         }
     }
 }
@@ -93,7 +95,7 @@ impl AloStream for Numbers {
     type Value = u64;
 
     fn poll_recv(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<u64>>> {
-        if !ready!(self.intake.poll_open(cx)) || self.next == EVENTS {
+        if !ready!(self.intake.poll_open(cx)) || self.next == self.events {
             self.intake.exhaust();
             return Poll::Ready(None);
         }
@@ -109,8 +111,8 @@ impl AloStream for Numbers {
 }
 
 /// Nanoseconds an event from source to ack, and peak heap bytes for each event held.
-async fn measure(held: u64, overlap: u64, keys: u64) -> anyhow::Result<(f64, f64)> {
-    let source = Numbers::new();
+async fn measure(events: u64, held: u64, overlap: u64, keys: u64) -> anyhow::Result<(f64, f64)> {
+    let source = Numbers::new(events);
     let partitions = source.partitions.clone();
     let before = HEAP.used.load(Relaxed);
     HEAP.peak.store(before, Relaxed);
@@ -128,13 +130,13 @@ async fn measure(held: u64, overlap: u64, keys: u64) -> anyhow::Result<(f64, f64
         .map(|window| total += window.value())
         .run()
         .await?;
-    let nanos = began.elapsed().as_nanos() as f64 / EVENTS as f64;
+    let nanos = began.elapsed().as_nanos() as f64 / events as f64;
     let bytes = (HEAP.peak.load(Relaxed) - before) as f64 / held as f64;
 
     let acked: u64 = partitions.iter().map(|p| p.acked.load(Relaxed)).sum();
-    ensure!(acked == EVENTS, "only {acked} events were acked");
+    ensure!(acked == events, "only {acked} events were acked");
     ensure!(
-        total == overlap * EVENTS * (EVENTS - 1) / 2,
+        total == overlap * events * (events - 1) / 2,
         "the sums are wrong"
     );
     Ok((nanos, bytes))
@@ -142,6 +144,10 @@ async fn measure(held: u64, overlap: u64, keys: u64) -> anyhow::Result<(f64, f64
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
+    // `cargo test --benches` only checks that it runs.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return measure(5_000, 1_000, 6, 100).await.map(drop);
+    }
     let mut met = true;
     println!(
         "{:<28}{:>10}{:>12}{:>14}",
@@ -156,7 +162,7 @@ async fn main() -> anyhow::Result<()> {
         let mut best = [(f64::MAX, 0.0); 2];
         for _ in 0..ROUNDS {
             for (best, held) in best.iter_mut().zip(sizes) {
-                let (nanos, bytes) = measure(held, overlap, keys).await?;
+                let (nanos, bytes) = measure(EVENTS, held, overlap, keys).await?;
                 *best = (nanos.min(best.0), bytes.max(best.1));
             }
         }
