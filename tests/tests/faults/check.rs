@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use crate::history::{Attempt, Event, History, Time};
+use crate::history::{Attempt, Event, Fate, History, Time};
 
 const NEVER: Time = Time::MAX;
 
@@ -181,7 +181,7 @@ impl<'a> Checker<'a> {
             self.findings.retried += usize::from(retried);
             if retried || handled.at(Attempt::first(id)) != NEVER {
                 self.findings.handled += 1;
-            } else if dead.contains(&id) {
+            } else if dead.contains(&id) && sent[id].fate == Fate::Poison {
                 self.findings.dead_lettered += 1;
             } else if superseded {
                 self.findings.superseded += 1;

@@ -41,7 +41,7 @@ async fn a_source_that_is_never_polled_takes_nothing_also_after_a_reconnect() {
 
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
-async fn a_message_whose_fresh_copy_is_refused_is_handed_out() {
+async fn a_message_whose_fresh_copy_is_refused_is_handed_out_until_it_succeeds() {
     let (witness, rabbit, queue) = limited_to(4, 10).await;
     for _ in 0..2 {
         let source = rabbit.source(&queue).ignore_delivery_limit();
@@ -58,9 +58,24 @@ async fn a_message_whose_fresh_copy_is_refused_is_handed_out() {
 
     let address = witness.uri().strip_prefix("amqp://").unwrap();
     let reader = RabbitMq::new(format!("amqp://{user}:test-only@{address}"));
-    let source = reader.source(&queue).delivery_limit(4).until_caught_up();
-    let mut seen = Vec::new();
-    let pipeline = (source.connect().await.unwrap()).map(|delivery| seen.push(number(&delivery)));
+    let source = reader.source(&queue).delivery_limit(4).requeue_nacks();
+    let source = source.requeue_delay(std::time::Duration::from_millis(10));
+    let source = source.connect().await.unwrap();
+    let control = source.control();
+    let (mut seen, mut attempts) = (Vec::new(), [0; 10]);
+    // Each fails more often than the broker would take it back.
+    let pipeline = source.try_map(|delivery| {
+        let attempts = &mut attempts[number(&delivery) as usize];
+        *attempts += 1;
+        if *attempts <= 6 {
+            return Err("not yet");
+        }
+        seen.push(number(&delivery));
+        if seen.len() == 10 {
+            control.stop();
+        }
+        Ok(())
+    });
     let result = soon(pipeline.run()).await;
     rabbitmqctl(&["delete_user", &user]).await;
     result.unwrap();

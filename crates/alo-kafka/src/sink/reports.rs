@@ -136,7 +136,11 @@ impl Reports {
     #[inline]
     fn settle(&self, ack: Ack, result: Result<(), Refusal>) {
         let Err(refusal) = result else {
-            return ack.ack();
+            // After a failure it must come again, behind the earlier records that were released.
+            return match self.shared.failure.get() {
+                None => ack.ack(),
+                Some(_) => ack.release(),
+            };
         };
         let Refusal { failure, topic, .. } = &refusal;
         // Neither a purge nor a broken producer says anything against the message itself.

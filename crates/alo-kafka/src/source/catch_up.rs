@@ -18,6 +18,8 @@ const ASK_EVERY: Duration = Duration::from_millis(250);
 pub(super) struct CatchUp {
     /// The end offsets at the start, of the partitions that the group has not committed that far.
     ends: Vec<Position>,
+    /// The partitions that count. A bucket's change when its topic grows.
+    pub(super) range: Range<i32>,
     asking: Option<Lookup<Vec<Position>>>,
     ask_at: Instant,
 }
@@ -28,9 +30,12 @@ impl CatchUp {
         client: &Client,
         topics: &[(String, i32)],
     ) -> Result<Self, Error> {
-        let mut partitions = Vec::new();
+        let (mut partitions, mut range) = (Vec::new(), 0..i32::MAX);
         for (topic, count) in topics {
-            partitions.extend(subscription.partitions(*count)?.map(|index| (topic, index)));
+            partitions.extend((0..*count).map(|index| (topic, index)));
+            if subscription.bucket.is_some() {
+                range = subscription.partitions(*count)?;
+            }
         }
         let offsets = |which| {
             let asked = partitions
@@ -44,6 +49,7 @@ impl CatchUp {
         };
         let mut catch_up = Self {
             ends: offsets(Position::END)?,
+            range,
             asking: None,
             ask_at: Instant::now(),
         };
@@ -64,11 +70,6 @@ impl CatchUp {
         (self.ends).retain(|end| sorted_topics.binary_search(&end.topic).is_ok());
     }
 
-    /// A partition that has moved to another bucket is that bucket's to finish.
-    pub(super) fn keep_within(&mut self, bucket: &Range<i32>) {
-        self.ends.retain(|end| bucket.contains(&end.partition));
-    }
-
     /// What this member has delivered counts only while it holds the partition: a revoke releases
     /// what was waiting in the pipeline.
     pub(super) fn is_done(
@@ -82,7 +83,7 @@ impl CatchUp {
             self.reached(&answer.unwrap_or_default());
         }
         let (mut ours_done, mut others) = (true, Vec::new());
-        for end in &self.ends {
+        for end in (self.ends.iter()).filter(|end| self.range.contains(&end.partition)) {
             match held.get(&end.topic, end.partition) {
                 Some(partition) => ours_done &= partition.has_delivered(end.offset),
                 None => others.push(Position::new(

@@ -126,7 +126,7 @@ impl Driver {
             self.partitions.insert(held);
         }
         if let Some((catch_up, count)) = self.catch_up.as_mut().zip(starts.bucket_count) {
-            catch_up.keep_within(&self.subscription.partitions(count)?);
+            catch_up.range = self.subscription.partitions(count)?;
         }
         self.membership.assigned(starts.bucket_count);
         metrics::counter!("alo_rebalances_total", "system" => SYSTEM).increment(1);

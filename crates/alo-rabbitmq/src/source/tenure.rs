@@ -48,6 +48,8 @@ pub(super) struct State {
     out: BTreeMap<u64, (Instant, Option<Delivery>)>,
     /// To go back to the queue at these times, in order.
     requeues: VecDeque<(Instant, u64)>,
+    /// Too close to the delivery limit to go back, and their fresh copies were refused.
+    worn: BTreeMap<u64, Delivery>,
     /// The highest tag handed out.
     newest_out: u64,
     /// How many copies await their confirms.
@@ -72,13 +74,28 @@ impl State {
     /// Gives back what has waited long enough, and tells when there will be more.
     pub(super) fn requeue_due(&mut self, now: Instant) -> Option<Instant> {
         while let Some((_, tag)) = self.requeues.pop_front_if(|(due, _)| *due <= now) {
-            self.requeue(tag);
+            match self.worn.contains_key(&tag) {
+                true => self.buffer_worn(tag),
+                false => self.requeue(tag),
+            }
         }
         self.requeues.front().map(|(due, _)| *due)
     }
 
+    fn buffer_worn(&mut self, tag: u64) {
+        if let Some(delivery) = self.worn.get(&tag) {
+            let place = self.buffer.partition_point(|other| other.tag() < tag);
+            self.buffer.insert(place, delivery.clone());
+        }
+    }
+
+    fn settle(&mut self, tag: u64, verdict: Verdict) {
+        self.worn.remove(&tag);
+        self.ledger.settle(tag, verdict);
+    }
+
     fn requeue(&mut self, tag: u64) {
-        self.ledger.settle(tag, Verdict::Requeue);
+        self.settle(tag, Verdict::Requeue);
         self.depth.disturbed();
     }
 }
@@ -103,7 +120,9 @@ impl Tenure {
     /// never finds the prefetch still full.
     pub(super) fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
+        let was_empty = state.buffer.is_empty();
         let result = change(&mut state);
+        let mut news = was_empty && !state.buffer.is_empty();
         let prefetch = usize::from(self.source.prefetch);
         let ledger = &state.ledger;
         let supply =
@@ -116,10 +135,11 @@ impl Tenure {
             };
         if state.supply.replace(supply) != Some(supply) {
             self.assignment.set_supply(supply);
-            if supply == Supply::Drained {
-                drop(state);
-                self.source.stream.wake();
-            }
+            news |= supply == Supply::Drained;
+        }
+        drop(state);
+        if news {
+            self.source.stream.wake();
         }
         result
     }
@@ -264,7 +284,7 @@ impl Tenure {
             Decision::LastResort(LastResort::Skip) => {
                 tracing::warn!(%error, "skipping a message");
                 metrics::counter!("alo_skipped_total", "system" => SYSTEM).increment(1);
-                self.take_back(tag, |state| state.ledger.settle(tag, Verdict::Ack));
+                self.take_back(tag, |state| state.settle(tag, Verdict::Ack));
             }
             Decision::LastResort(LastResort::Requeue) => {
                 tracing::warn!(%error, "requeueing a message");
@@ -272,7 +292,7 @@ impl Tenure {
             }
             Decision::LastResort(LastResort::Reject) => {
                 tracing::warn!(%error, "rejecting a message");
-                self.take_back(tag, |state| state.ledger.settle(tag, Verdict::Reject));
+                self.take_back(tag, |state| state.settle(tag, Verdict::Reject));
             }
         }
     }
@@ -297,7 +317,7 @@ impl Tenure {
             state.moving -= 1;
             state.depth.disturbed();
             match outcome {
-                Outcome::Acked => state.ledger.settle(tag, Verdict::Ack),
+                Outcome::Acked => state.settle(tag, Verdict::Ack),
                 Outcome::Nacked(_) | Outcome::Released => otherwise(state),
             }
         });
@@ -319,7 +339,7 @@ impl Acknowledger for Tenure {
     fn settle(&self, token: u64, outcome: Outcome) {
         let tag = token & TAG;
         match outcome {
-            Outcome::Acked => self.take_back(tag, |state| state.ledger.settle(tag, Verdict::Ack)),
+            Outcome::Acked => self.take_back(tag, |state| state.settle(tag, Verdict::Ack)),
             // A cancelled message is delivered again, and that delivery gets the verdict.
             Outcome::Nacked(error) if !self.assignment.is_cancelled() => self.nacked(tag, error),
             Outcome::Nacked(_) | Outcome::Released => self.requeue_later(tag),
@@ -390,16 +410,15 @@ impl Acknowledger for Renewal {
                 queue = tenure.partition().name(),
                 %error,
                 "could not republish a message that is close to the queue's delivery limit: \
-                 handing it out, and the broker will drop it if it keeps going back"
+                 handing it out, and the broker will drop it if the pipeline keeps restarting"
             );
         }
         tenure.published(tag, &outcome, |state| {
             if !tenure.assignment.is_cancelled() {
-                let place = state.buffer.partition_point(|other| other.tag() < tag);
-                state.buffer.insert(place, delivery.clone());
+                state.worn.insert(tag, delivery.clone());
+                state.buffer_worn(tag);
             }
         });
-        tenure.source.stream.wake();
     }
 
     /// As for a [`Move`].

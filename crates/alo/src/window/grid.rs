@@ -49,8 +49,14 @@ impl Grid {
         }
     }
 
-    /// How far a single event may move its partition's progress.
+    /// The longest that an event can wait for its first window to close.
     pub(super) fn step(&self) -> Millis {
         self.interval + self.wait
+    }
+
+    /// How far a single event may move its partition's progress. It does not depend on the time of
+    /// day, or a replay could find an event late that was in time before.
+    pub(super) fn stride(&self) -> Millis {
+        self.interval.min(60_000) + self.wait
     }
 }

@@ -5,7 +5,7 @@ use super::Millis;
 /// The newest time that the partition has shown, leaving out lone leaps.
 ///
 /// A leap of more than one step may be a gap in the data or a wrong clock. It counts once the next
-/// event leaps too. The progress never passes the time of day.
+/// event leaps too, and never while it lies in the future.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Progress {
     trusted: Option<Millis>,
@@ -15,11 +15,11 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// Returns whether `time` is believable: at most one step beyond the time of day.
+    /// Returns whether `time` is believable: one step from the progress, or not in the future.
     pub(super) fn observe(&mut self, time: Millis, step: Millis, time_of_day: Millis) -> bool {
-        if time <= time_of_day + step {
+        if time <= self.trusted.unwrap_or(time_of_day).max(time_of_day) + step {
             self.ahead = None;
-            self.advance(time.min(time_of_day), step);
+            self.advance(time, step);
             return true;
         }
         // A partition whose every event is dated ahead moves on as their times come.

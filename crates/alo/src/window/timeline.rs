@@ -139,7 +139,7 @@ impl Timeline {
             Mode::EventTime => {
                 let closed = |lane: &Lane| lane.progress.trusted().map(|t| grid.closed_at(t));
                 let before = closed(lane);
-                let believable = lane.progress.observe(time, grid.step(), now.time_of_day);
+                let believable = lane.progress.observe(time, grid.stride(), now.time_of_day);
                 self.crossed |= closed(lane) != before;
                 (believable, lane.progress.trusted())
             }

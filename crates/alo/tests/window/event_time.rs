@@ -236,15 +236,13 @@ async fn a_side_output_that_fails_ends_the_pipeline_and_loses_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_event_ahead_of_the_time_of_day_does_not_close_the_present_window() {
-    let topic = Topic::new();
-    send(&topic, 0, &[101, 102, 111, 103]);
-    let mut windows = tens(topic.source()).clock(clock_from(103)).collect();
-    assert_eq!(watch(&mut windows, 6_000).await, []);
-    assert_eq!(
-        watch(&mut windows, 2_000).await,
-        [whole(100, &[101, 102, 103])]
-    );
+async fn one_event_in_the_next_hour_does_not_close_this_one_also_in_a_replay() {
+    for time_of_day in [600, 100_000] {
+        let windows = Topic::of([590, 595, 3_900, 600]).source().window(secs(3_600));
+        let windows = windows.time(|t| at(*t)).clock(clock_from(time_of_day));
+        let results = watch(&mut windows.collect(), 100).await;
+        assert_eq!(results[0].1, [590, 595, 600]);
+    }
 }
 
 #[tokio::test(start_paused = true)]
