@@ -238,7 +238,9 @@ async fn a_side_output_that_fails_ends_the_pipeline_and_loses_nothing() {
 #[tokio::test(start_paused = true)]
 async fn one_event_in_the_next_hour_does_not_close_this_one_also_in_a_replay() {
     for time_of_day in [600, 100_000] {
-        let windows = Topic::of([590, 595, 3_900, 600]).source().window(secs(3_600));
+        let windows = Topic::of([590, 595, 3_900, 600])
+            .source()
+            .window(secs(3_600));
         let windows = windows.time(|t| at(*t)).clock(clock_from(time_of_day));
         let results = watch(&mut windows.collect(), 100).await;
         assert_eq!(results[0].1, [590, 595, 600]);
