@@ -26,7 +26,7 @@ pub(super) const MAX_RETRIES: usize = 10_000;
 
 const DEFAULTS: &[(&str, &str)] = &[
     // The client's own second of rest after a full queue starves a fast pipeline.
-    ("fetch.queue.backoff.ms", "5"),
+    ("fetch.queue.backoff.ms", "1"),
     // A partition that resumes or rewinds waits for the fetch that is under way.
     ("fetch.wait.max.ms", "100"),
     // The prefetch: the client fetches while it holds less than both of these.

@@ -86,6 +86,12 @@ impl Ack {
     /// The message is done.
     #[inline]
     pub fn ack(mut self) {
+        // Most acks have only their source to tell.
+        if let (Target::Source(..), Marks::None) = (&self.target, self.marks)
+            && let Target::Source(acknowledger, token) = self.take_target()
+        {
+            return acknowledger.settle(token, Outcome::Acked);
+        }
         self.finish(Outcome::Acked);
     }
 
@@ -291,16 +297,17 @@ impl Ack {
         }
     }
 
+    /// Taken before settling, so that a callback's panic cannot settle the message again by a drop.
     #[inline]
+    fn take_target(&mut self) -> Target {
+        std::mem::replace(&mut self.target, Target::Derived(None))
+    }
+
     fn finish(&mut self, outcome: Outcome) {
         if let Some(context) = self.context.as_ref().filter(|_| self.marks.owns_context()) {
             context.settled(&outcome);
         }
-        // Taken first, so that a callback's panic cannot settle the message again by dropping it.
-        let mut taken = Self::to(
-            std::mem::replace(&mut self.target, Target::Derived(None)),
-            None,
-        );
+        let mut taken = Self::to(self.take_target(), None);
         taken.marks.set_started(self.marks.started());
         let taken = Settling(taken);
         match (&taken.0.target, outcome) {

@@ -101,12 +101,16 @@ impl<S: AloStream> AloStream for Input<S> {
             return Poll::Pending;
         }
         let next = match this.intake {
-            None => ready!(this.stream.poll_recv(cx)),
-            Some(intake) => ready!(poll_through(intake, this.stream, cx)),
+            None => this.stream.poll_recv(cx),
+            Some(intake) => poll_through(intake, this.stream, cx),
         };
-        *this.streak = streak + 1;
-        *this.ended = next.is_none();
-        Poll::Ready(next)
+        // By reference, so that the message is written once, to where the caller wants it.
+        match &next {
+            Poll::Ready(Some(_)) => *this.streak = streak + 1,
+            Poll::Ready(None) => *this.ended = true,
+            Poll::Pending => {}
+        }
+        next
     }
 
     fn control(&self) -> Control {
@@ -118,6 +122,7 @@ impl<S: AloStream> AloStream for Input<S> {
     }
 }
 
+#[inline(never)]
 fn poll_through<S: AloStream>(
     intake: &mut Intake,
     stream: Pin<&mut S>,
