@@ -91,9 +91,11 @@ impl Broker for Cluster {
         let balanced = async || {
             let members = self.witness().members(lane).await;
             let shares: Vec<_> = members.iter().map(|m| m.assignment.len()).collect();
-            // One member also has the retry topic.
+            // One member also has the retry topic, and the broker's own assignor can leave one short.
             let fair = PARTITIONS as usize / workers;
-            let is_fair = shares.iter().all(|share| (fair..=fair + 1).contains(share));
+            let is_fair = shares
+                .iter()
+                .all(|share| (fair - 1..=fair + 1).contains(share));
             let total: usize = shares.iter().sum();
             match is_fair && shares.len() == workers && total == PARTITIONS as usize + 1 {
                 true => Ok(()),
