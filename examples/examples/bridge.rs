@@ -92,9 +92,9 @@ fn to_record(delivery: &Delivery, topic: &str) -> alo_kafka::Outgoing {
             (KEY_HEADER, key) => record.key(to_bytes(key)),
             // A quorum queue's own count of redeliveries.
             ("x-delivery-count", _) => record,
-            (_, Value::Array(values)) => {
-                (values.iter()).fold(record, |record, value| record.header(name, to_bytes(value)))
-            }
+            (_, Value::Array(values)) => (values.iter()).fold(record, |record, value| {
+                record.append_header(name, to_bytes(value))
+            }),
             _ => record.header(name, to_bytes(value)),
         };
     }
