@@ -114,23 +114,21 @@ impl Driver {
         self.serve_events();
         self.send_writes(cx);
         let rebalancing = self.rebalance();
-        let mut impatient = self.or_fail(rebalancing) | self.ending;
-        let (mut rest, mut status) = (TICK, None);
+        let impatient = self.or_fail(rebalancing) | self.ending;
+        let (mut rewinding, mut rest) = (false, TICK);
         if !self.ending {
             let read = self.read();
-            let (rewinding, wait) = self.or_fail(read);
-            (impatient, rest) = (impatient | rewinding, wait);
-            // A partition has no assignment while it rewinds, and windows must wait for it.
-            status = rewinding.then_some(Status::Rebalancing);
+            (rewinding, rest) = self.or_fail(read);
         }
         if self.ticked_at.elapsed() >= TICK {
             self.tick();
         }
         self.member.link.set_status(match self.membership.status() {
-            Status::Running => status.unwrap_or(Status::Running),
+            // A partition has no assignment while it rewinds, and windows must wait for it.
+            Status::Running if rewinding => Status::Rebalancing,
             other => other,
         });
-        rest.min(match impatient {
+        rest.min(match impatient || rewinding {
             true => IMPATIENT,
             false => TICK.saturating_sub(self.ticked_at.elapsed()),
         })
