@@ -60,6 +60,15 @@ impl Link {
         }
     }
 
+    /// Says whether a partition's assignment has ended and the source is about to read it again.
+    /// No window closes meanwhile, since that partition's events would then be late. Say `false`
+    /// only after the new [`assign`](Self::assign). [`Control::health`] does not show it.
+    pub fn set_rewinding(&self, rewinding: bool) {
+        if self.0.state().rewinding != rewinding {
+            self.0.update(|state| state.rewinding = rewinding);
+        }
+    }
+
     /// Whether the user has paused the source. The [`Intake`] already hands out nothing then.
     pub fn is_paused(&self) -> bool {
         self.0.state().paused

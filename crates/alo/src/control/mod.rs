@@ -87,6 +87,10 @@ impl Control {
         self.sources.iter().any(|source| source.state().paused)
     }
 
+    pub(crate) fn is_rewinding(&self) -> bool {
+        self.sources.iter().any(|source| source.state().rewinding)
+    }
+
     fn set_paused(&self, paused: bool) {
         for source in self.sources() {
             source.update(|state| state.paused = paused);

@@ -40,6 +40,8 @@ pub(crate) enum Driver {
 
 pub(crate) struct SourceState {
     pub(crate) status: Status,
+    /// Whether a partition is between two assignments of this source.
+    pub(crate) rewinding: bool,
     pub(crate) driver: Driver,
     pub(crate) paused: bool,
     /// When a stop or a failure began the drain.
@@ -66,6 +68,7 @@ impl Source {
         Self {
             state: Mutex::new(SourceState {
                 status: Status::Running,
+                rewinding: false,
                 driver: Driver::ByHand,
                 paused: false,
                 draining_since: None,

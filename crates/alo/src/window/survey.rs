@@ -44,7 +44,7 @@ pub(super) struct Surroundings<'a> {
 enum Sources {
     Running,
     Paused,
-    /// Connecting or rebalancing, so that partitions may be missing.
+    /// Connecting, rebalancing or rewinding, so that partitions may be missing.
     Changing,
     /// Stopped or failed.
     Ending,
@@ -108,6 +108,7 @@ impl Survey {
         self.sources = match (self.control.end(), self.control.health().state()) {
             (Some(End::Stopped | End::Failed(_)), _) => Sources::Ending,
             (_, State::Connecting | State::Rebalancing) => Sources::Changing,
+            _ if self.control.is_rewinding() => Sources::Changing,
             (_, State::Paused) => Sources::Paused,
             _ => Sources::Running,
         };

@@ -145,6 +145,22 @@ async fn no_window_closes_during_a_rebalance() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_window_closes_during_a_rewind() {
+    let (broker, source) = Broker::new();
+    let first = broker.assign("first");
+    broker.link.set_rewinding(true);
+    let mut windows = tens(source).collect();
+    broker.deliver(&first, [1, 11]);
+    assert_eq!(watch(&mut windows, 60_000).await, []);
+    assert_eq!(broker.link.control().health().state(), alo::State::Running);
+
+    let second = broker.assign("second");
+    broker.link.set_rewinding(false);
+    broker.deliver(&second, [2, 12]);
+    assert_eq!(watch(&mut windows, 100).await, [whole(0, &[1, 2])]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_event_far_in_the_future_makes_nothing_late_and_is_not_kept_waiting() {
     const FUTURE: i64 = 4_000_000_000;
     for place in 0..4 {
