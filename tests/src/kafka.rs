@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdkafka::{
-    ClientConfig,
+    ClientConfig, Offset, TopicPartitionList,
     admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication},
     client::DefaultClientContext,
     error::{KafkaError, KafkaResult},
@@ -86,6 +86,26 @@ impl KafkaWitness {
         let results = self.admin.delete_topics(&[topic], &options()).await;
         let result = results.expect("an answer to DeleteTopics").remove(0);
         result.expect("the topic is deleted");
+    }
+
+    /// Deletes a topic and creates it again at once.
+    pub async fn recreate_topic(&self, topic: &str, partitions: i32) {
+        self.delete_topic(topic).await;
+        // A client that knows the old topic's leaders may never accept the new one's.
+        let fresh = Self::at(&self.brokers, None);
+        fresh.create_topic(topic, partitions, &[]).await;
+    }
+
+    /// Deletes the records of a partition below `offset`, as retention would.
+    pub async fn trim(&self, topic: &str, partition: i32, offset: i64) {
+        let mut below = TopicPartitionList::new();
+        let added = below.add_partition_offset(topic, partition, Offset::Offset(offset));
+        added.expect("a valid offset");
+        let result = self.admin.delete_records(&below, &options()).await;
+        let result = result.expect("an answer to DeleteRecords");
+        result.elements()[0]
+            .error()
+            .expect("the records are deleted");
     }
 
     /// The controller answers before the brokers have heard of the change.

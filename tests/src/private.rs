@@ -101,6 +101,12 @@ impl PrivateKafka {
         &self.broker.exports[name]
     }
 
+    /// The file with the first records of a topic's first partition, on the first node.
+    pub fn segment(&self, topic: &str) -> PathBuf {
+        let file = format!("data-1/{topic}-0/00000000000000000000.log");
+        self.broker.dir.join(file)
+    }
+
     /// Shuts a node down gracefully.
     pub async fn stop(&self, node: i32) {
         self.command("stop", node).await;

@@ -1,7 +1,8 @@
 //! Threads: waking one, and keeping a blocking request off one.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::task::Wake;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use alo::{Error, ErrorKind};
@@ -39,10 +40,13 @@ impl Wake for Doorbell {
     }
 }
 
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+pub(crate) fn spawn(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> Result<JoinHandle<()>, Error> {
     let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
     let failed = |cause| Error::new(ErrorKind::Connect, "cannot start a thread").caused_by(cause);
-    spawned.map(drop).map_err(failed)
+    spawned.map_err(failed)
 }
 
 /// Runs `work` on a thread of its own, which also drops the result if nobody waits for it any
@@ -57,33 +61,4 @@ pub(crate) async fn unblock<T: Send + 'static>(
 
 pub(crate) fn panicked() -> Error {
     Error::new(ErrorKind::Panic, "a thread of the Kafka client panicked")
-}
-
-/// A request that blocks, made on a short-lived thread so that commits and stops do not wait for it.
-pub(crate) struct Lookup<T>(mpsc::Receiver<Result<T, Error>>);
-
-impl<T: Send + 'static> Lookup<T> {
-    pub(crate) fn start(
-        doorbell: &Arc<Doorbell>,
-        request: impl FnOnce() -> Result<T, Error> + Send + 'static,
-    ) -> Self {
-        let (answer, answered) = mpsc::channel();
-        let (doorbell, refusal) = (Arc::clone(doorbell), answer.clone());
-        let started = spawn("alo-lookup", move || {
-            let _ = answer.send(request());
-            doorbell.ring();
-        });
-        if let Err(error) = started {
-            let _ = refusal.send(Err(error));
-        }
-        Self(answered)
-    }
-
-    pub(crate) fn answer(&self) -> Option<Result<T, Error>> {
-        match self.0.try_recv() {
-            Ok(answer) => Some(answer),
-            Err(mpsc::TryRecvError::Empty) => None,
-            Err(mpsc::TryRecvError::Disconnected) => Some(Err(panicked())),
-        }
-    }
 }

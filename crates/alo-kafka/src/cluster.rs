@@ -6,13 +6,8 @@ use std::time::{Duration, Instant};
 use alo::{Error, ErrorKind};
 
 use crate::Kafka;
-use crate::ffi::{Client, Code, Event, Failure, TopicInfo};
-
-/// How long one request may take while a pipeline runs. It is tried again afterwards.
-pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// How many events to serve at a time. With `debug` set, the client can log without end.
-pub(crate) const MAX_EVENTS: usize = 2000;
+use crate::client::rdkafka::{self, Client, MAX_NOTICES, Notice};
+use crate::client::{Code, Failure};
 
 /// How long a refused connection or a missing topic must last to be believed: a broker may be
 /// restarting, and a new topic takes a moment to reach all brokers.
@@ -31,14 +26,7 @@ impl Kafka {
     }
 
     pub(crate) fn log(&self, level: i32, text: &str) {
-        let redacted = || self.config.redact(text);
-        // A failed connection also comes as an error, which is logged once.
-        match level {
-            ..=4 if !text.starts_with("FAIL") => {
-                tracing::warn!(target: "librdkafka", "{}", redacted())
-            }
-            _ => tracing::debug!(target: "librdkafka", "{}", redacted()),
-        }
+        rdkafka::log(&self.config, level, text);
     }
 
     /// How often partition counts and topic patterns are looked up again.
@@ -52,7 +40,7 @@ impl Kafka {
     pub(crate) fn reach(
         &self,
         client: &Client,
-        mut next_event: impl FnMut() -> Option<Event>,
+        mut next_notice: impl FnMut() -> Option<Notice>,
     ) -> Result<(), Error> {
         let started = Instant::now();
         let mut wait = Duration::from_millis(500);
@@ -63,22 +51,22 @@ impl Kafka {
                 return Ok(());
             };
             let mut refused = false;
-            for event in std::iter::from_fn(&mut next_event).take(MAX_EVENTS) {
-                match event {
-                    Event::Error(failure) if failure.code == Code::AllBrokersDown => {
+            for notice in std::iter::from_fn(&mut next_notice).take(MAX_NOTICES) {
+                match notice {
+                    Notice::Error(failure) if failure.code == Code::AllBrokersDown => {
                         all_down = true
                     }
-                    Event::Error(failure) if !refused => {
-                        refused = matches!(failure.code, Code::Authentication | Code::SSL);
+                    Notice::Error(failure) if !refused => {
+                        refused = matches!(failure.code, Code::Authentication | Code::Ssl);
                         cause = Some(failure);
                     }
-                    Event::Log(3, text) if cause.is_none() => {
+                    Notice::Log(3, text) if cause.is_none() => {
                         cause = Some(Failure {
                             text,
                             ..failure.clone()
                         });
                     }
-                    Event::Log(level, text) => self.log(level, &text),
+                    Notice::Log(level, text) => self.log(level, &text),
                     _ => {}
                 }
             }
@@ -113,7 +101,7 @@ impl Kafka {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
-            let limit = match is_missing(&failure) {
+            let limit = match failure.is_missing() {
                 true => PATIENCE.min(self.connect_timeout),
                 false => self.connect_timeout,
             };
@@ -128,22 +116,12 @@ impl Kafka {
     pub(crate) fn partitions(&self, client: &Arc<Client>, topic: &str) -> Result<i32, Error> {
         check_topic_name(topic)?;
         let what = format!("the topic `{topic}` does not exist or cannot be used");
-        self.insist(&what, |wait| client.topic(topic, wait)?.partitions)
+        self.insist(&what, |wait| client.partitions(topic, wait))
     }
 }
 
 /// The client's own five minutes would leave a new partition unread for that long.
 pub(crate) const REFRESH_INTERVAL: (&str, &str) = ("topic.metadata.refresh.interval.ms", "30000");
-
-pub(crate) fn is_missing(failure: &Failure) -> bool {
-    matches!(
-        failure.code,
-        Code::UnknownTopicOrPartition
-            | Code::UnknownTopic
-            | Code::InvalidTopic
-            | Code::TopicAuthorizationFailed
-    )
-}
 
 pub(crate) fn check_topic_name(name: &str) -> Result<(), Error> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
@@ -152,11 +130,5 @@ pub(crate) fn check_topic_name(name: &str) -> Result<(), Error> {
         false => Err(Error::config(format!(
             "{name:?} is no name for a topic: it takes 1 to 249 letters, digits, `.`, `_` or `-`"
         ))),
-    }
-}
-
-impl TopicInfo {
-    pub(crate) fn is_missing(&self) -> bool {
-        self.partitions.as_ref().is_err_and(is_missing)
     }
 }

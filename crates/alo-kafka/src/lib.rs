@@ -22,10 +22,9 @@ pub mod headers;
 
 mod background;
 mod buckets;
+mod client;
 mod cluster;
 mod config;
-#[allow(unsafe_code)]
-mod ffi;
 mod kafka;
 mod outgoing;
 mod record;

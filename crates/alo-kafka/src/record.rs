@@ -201,6 +201,8 @@ pub(crate) struct Chunk {
     data: Bytes,
     pub(crate) entries: Vec<Entry>,
     headers: Vec<(Span, Span)>,
+    /// The offsets of the records whose headers the client could not give.
+    unreadable: Vec<i64>,
 }
 
 pub(crate) struct Entry {
@@ -231,6 +233,12 @@ impl Chunk {
     /// Roughly the memory that it takes.
     pub(crate) fn size(&self) -> usize {
         self.data.len() + size_of_val(&*self.entries) + size_of_val(&*self.headers) + 256
+    }
+
+    /// Whether the record at `index` has headers that are missing here.
+    #[inline]
+    pub(crate) fn lacks_headers(&self, index: usize) -> bool {
+        !self.unreadable.is_empty() && self.unreadable.contains(&self.entries[index].offset)
     }
 
     /// Keeps the entries for which `keep` holds.
@@ -266,6 +274,7 @@ pub(crate) struct ChunkWriter {
     data: Vec<u8>,
     entries: Vec<Entry>,
     headers: Vec<(Span, Span)>,
+    unreadable: Vec<i64>,
 }
 
 impl ChunkWriter {
@@ -274,7 +283,25 @@ impl ChunkWriter {
             data: Vec::with_capacity(bytes),
             entries: Vec::with_capacity(records),
             headers: Vec::new(),
+            unreadable: Vec::new(),
         }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Roughly the memory that it takes.
+    pub(crate) fn size(&self) -> usize {
+        self.data.len() + size_of_val(&*self.entries) + size_of_val(&*self.headers)
+    }
+
+    pub(crate) fn first_offset(&self) -> Option<i64> {
+        self.entries.first().map(|entry| entry.offset)
+    }
+
+    pub(crate) fn headers_are_unreadable(&mut self, offset: i64) {
+        self.unreadable.push(offset);
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -329,6 +356,7 @@ impl ChunkWriter {
             data: self.data.into(),
             entries: self.entries,
             headers: self.headers,
+            unreadable: self.unreadable,
         }
     }
 }

@@ -87,13 +87,13 @@ impl Broker for Cluster {
         self.witness().members(lane).await.len()
     }
 
-    async fn at_rest(&self, lane: &str, workers: usize, evenly: bool) -> Result<(), String> {
+    async fn at_rest(&self, lane: &str, workers: usize) -> Result<(), String> {
         let balanced = async || {
             let members = self.witness().members(lane).await;
             let shares: Vec<_> = members.iter().map(|m| m.assignment.len()).collect();
             // One member also has the retry topic.
             let fair = PARTITIONS as usize / workers;
-            let is_fair = !evenly || shares.iter().all(|share| (fair..=fair + 1).contains(share));
+            let is_fair = shares.iter().all(|share| (fair..=fair + 1).contains(share));
             let total: usize = shares.iter().sum();
             match is_fair && shares.len() == workers && total == PARTITIONS as usize + 1 {
                 true => Ok(()),

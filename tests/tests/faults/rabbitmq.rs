@@ -59,7 +59,7 @@ impl Broker for Server {
         self.ledgers.with(lane, |ledger| ledger.consumers())
     }
 
-    async fn at_rest(&self, lane: &str, workers: usize, _: bool) -> Result<(), String> {
+    async fn at_rest(&self, lane: &str, workers: usize) -> Result<(), String> {
         let members = self.members(lane).await;
         let ready = self.witness.read().await.ready(lane).await;
         let (owed, example) = self.ledgers.with(lane, |ledger| {

@@ -20,10 +20,6 @@ use crate::schedule::{Fault, Plan, WORKERS};
 /// A lane that has not recovered from a fault by now has stalled.
 const RECOVERY: Duration = Duration::from_secs(120);
 
-/// Even shares show that a rebalance is over, but are not waited for longer than this. Under the
-/// consumer protocol, a group can stay uneven for minutes once a heartbeat has timed out.
-const EVENING_OUT: Duration = Duration::from_secs(30);
-
 /// How often a lane is sent a batch.
 const BEAT: Duration = Duration::from_millis(50);
 
@@ -54,8 +50,8 @@ pub(crate) trait Broker {
 
     async fn members(&self, lane: &str) -> usize;
 
-    /// Succeeds if the lane is shared among this many workers, and nothing is left for them to do.
-    async fn at_rest(&self, lane: &str, workers: usize, evenly: bool) -> Result<(), String>;
+    /// Succeeds if the lane is shared evenly among this many workers, and nothing is left for them to do.
+    async fn at_rest(&self, lane: &str, workers: usize) -> Result<(), String>;
 
     /// Restarts a node that serves `lane`.
     async fn restart(&self, lane: &str, pick: usize, crash: bool);
@@ -158,7 +154,7 @@ async fn feed(broker: &impl Broker, lane: &Lane, messages: &[Sent], span: Durati
 
 async fn recover(broker: &impl Broker, fleet: &mut Fleet<'_>, from: &str) {
     let (lane, began) = (fleet.lane.name, Instant::now());
-    while let Err(why) = (broker.at_rest(lane, fleet.size(), began.elapsed() < EVENING_OUT)).await {
+    while let Err(why) = broker.at_rest(lane, fleet.size()).await {
         fleet.assert_running();
         assert!(
             began.elapsed() < RECOVERY,

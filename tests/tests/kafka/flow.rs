@@ -1,12 +1,12 @@
 //! Going back, holding back and standing still.
 
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use alo::adapter::Assignment;
 use alo::{Alo, AloStream, Message, State};
-use alo_kafka::Record;
-use alo_tests::{Child, KafkaWitness, PATIENCE, TestRecord, eventually};
+use alo_kafka::{Record, headers};
+use alo_tests::{Child, KafkaWitness, PATIENCE, TestRecord, eventually, unique};
 use futures::FutureExt;
 
 use crate::support::*;
@@ -34,6 +34,82 @@ async fn a_release_rewinds_its_partition_and_no_other() {
     again.into_iter().for_each(Alo::ack);
     scene.await_commits(&[5, 5]).await;
     close(source, Vec::new()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn an_assignment_that_an_operator_ends_is_read_again() {
+    for end in [Assignment::revoke, Assignment::cancel] {
+        let scene = Scene::new(1, 3).await;
+        let mut source = scene.source().connect().await.unwrap();
+        take(&mut source, 2).await.into_iter().for_each(Alo::ack);
+        end(&source.control().assignments()[0]);
+        let again = take(&mut source, 1).await;
+        assert_eq!(again[0].value().offset(), 2);
+        close(source, again).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_rewind_is_no_rebalance_and_keeps_windows_open() {
+    let scene = Scene::new(2, 0).await;
+    let event = |(partition, second): (i32, i64)| {
+        let record = TestRecord::new("").partition(partition);
+        record.timestamp(second * 1000)
+    };
+    let source = scene.source().revoke_grace(NEVER).connect().await.unwrap();
+    let control = source.control();
+    await_partitions(&control, 2).await;
+    await_running(&control).await;
+
+    // The rewind lasts for as long as this record's handler does.
+    let mut source = source;
+    scene.witness.produce(&scene.topic, [event((0, 1))]).await;
+    let mut started = take(&mut source, 1).await.remove(0);
+    assert!(started.as_ack_mut().start());
+    started.as_ack().assignment().unwrap().revoke();
+    let others = [(1, 2), (1, 100), (1, 101)].map(event);
+    scene.witness.produce(&scene.topic, others).await;
+    let time = |record: &Record| {
+        UNIX_EPOCH + Duration::from_millis(record.timestamp().unwrap().cast_unsigned())
+    };
+    let windows = source.window(Duration::from_secs(10)).time(time);
+    let mut windows = windows.collect();
+    let early = tokio::time::timeout(Duration::from_secs(3), windows.recv()).await;
+    assert!(early.is_err(), "a window closed");
+    assert_eq!(control.health().state(), State::Running);
+
+    started.release();
+    let first = soon(windows.recv()).await.unwrap().unwrap();
+    assert_eq!(first.value().count(), 2);
+    first.ack();
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_record_with_more_headers_than_the_client_reads_is_nacked() {
+    let scene = Scene::new(1, 0).await;
+    let with = |count| (0..count).fold(TestRecord::new("v"), |r, _| r.header("h", ""));
+    let records = [with(100_000), with(100_001), with(1)];
+    scene.witness.produce(&scene.topic, records).await;
+    let source = scene.source().until_caught_up().connect().await.unwrap();
+    let error = soon(source.map(drop).run()).await.unwrap_err();
+    assert_mentions(&error, &[&scene.topic, "offset 1", "headers"]);
+    assert_eq!(scene.commits().await, [1]);
+
+    // A retry would be a copy with none of them.
+    let (retries, dead) = (format!("{}-retry", scene.topic), unique("kafka"));
+    for topic in [&retries, &dead] {
+        scene.witness.create_topic(topic, 1, &[]).await;
+    }
+    let source = scene.regrouped().source().retry([NEVER]).dead_letter(&dead);
+    let handled = read_all(source).await;
+    let counts = handled.iter().map(|record| record.headers().count());
+    assert!(counts.eq([100_000, 1]));
+    let letters = scene.witness.read(&dead).await;
+    assert_eq!(letters.len(), 1);
+    assert_eq!(letters[0].header(headers::ORIGIN_OFFSET), Some("1"));
 }
 
 #[tokio::test]

@@ -3,11 +3,16 @@
 mod catch_up;
 mod commits;
 mod connect;
+mod damage;
+mod expiry;
 mod flow;
+mod growth;
 mod locations;
 mod outage;
 mod rebalance;
+mod recreated;
 mod remember;
 mod sink;
+mod static_members;
 mod support;
 mod topics;

@@ -3,10 +3,19 @@
 use alo::{Alo, AloStream};
 use alo_kafka::{Record, SourceBuilder};
 use alo_tests::{Child, Committed, PATIENCE, eventually};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::support::*;
+
+/// What lies between the stamp of a topic with few partitions and the checksum.
+fn after_the_stamp(metadata: &str) -> Vec<u8> {
+    let text = metadata.strip_prefix("alo2:").unwrap_or_default();
+    let bytes = BASE64_STANDARD_NO_PAD.decode(text).unwrap();
+    let between = bytes.get(22..bytes.len().saturating_sub(4));
+    between.unwrap_or_default().to_vec()
+}
 
 /// Reads `count` records, acks those at the offsets that `done` picks, and closes.
 pub(crate) async fn ack_some(source: SourceBuilder, count: usize, done: impl Fn(i64) -> bool) {
@@ -35,19 +44,16 @@ async fn one_stuck_record_among_100_000_is_all_that_a_kill_replays() {
     let args = ["--remember-acks", "--stall-at=10", "--concurrency=64"];
     // A static member's successor need not wait for its session to time out.
     let mut reader = Child::spawn(scene.reader(&args).env("KAFKA_GROUP_INSTANCE_ID", "one"));
-    eventually(PATIENCE, "11..100000 is saved", async || {
-        // The numbers 1 and 99,989, and a checksum.
-        let metadata = scene.metadata().await;
-        metadata.starts_with("alo1:AZWNB") && metadata.len() == 16
-    })
-    .await;
+    // The epoch, and the numbers 1 and 99,989.
+    let is_saved = async || after_the_stamp(&scene.metadata().await) == [1, 1, 0x95, 0x8d, 6];
+    eventually(PATIENCE, "11..100000 is saved", is_saved).await;
     reader.kill().await;
     assert_eq!(scene.commits().await, [10]);
 
     let source = scene.source().set("group.instance.id", "one");
     assert_eq!(offsets(&read_all(source.remember_acks()).await), [10]);
     assert_eq!(scene.commits().await, [100_000]);
-    assert_eq!(scene.metadata().await, "");
+    assert_eq!(after_the_stamp(&scene.metadata().await), [0; 0]);
 }
 
 #[tokio::test]
@@ -55,9 +61,9 @@ async fn one_stuck_record_among_100_000_is_all_that_a_kill_replays() {
 async fn acks_are_neither_saved_nor_skipped_unless_that_is_asked_for() {
     let scene = Scene::new(1, 5).await;
     ack_some(scene.source(), 5, |offset| offset != 1).await;
-    assert_eq!(scene.metadata().await, "");
+    assert_eq!(after_the_stamp(&scene.metadata().await), [0; 0]);
     ack_some(scene.source().remember_acks(), 4, |offset| offset != 1).await;
-    assert_ne!(scene.metadata().await, "");
+    assert_ne!(after_the_stamp(&scene.metadata().await), [0; 0]);
     assert_eq!(offsets(&read_all(scene.source()).await), [1, 2, 3, 4]);
 }
 
@@ -102,8 +108,29 @@ async fn the_next_owner_skips_what_was_acked() {
 async fn the_lowest_ranges_that_fit_the_brokers_default_cap_are_kept() {
     let scene = Scene::new(1, 10_000).await;
     ack_some(scene.source().remember_acks(), 10_000, |at| at % 2 == 1).await;
-    assert_eq!(scene.metadata().await.len(), 4096);
-    assert_eq!(skipped_odd_offsets(&scene, 10_000).await, 1532);
+    assert_eq!(scene.metadata().await.len(), 4095);
+    assert_eq!(skipped_odd_offsets(&scene, 10_000).await, 1520);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn acks_that_were_saved_in_version_1_are_skipped_and_saved_again() {
+    let scene = Scene::new(1, 5).await;
+    let Scene { group, topic, .. } = &scene;
+    // At offset 1, with 2 and 3 done.
+    let (offset, numbers) = (1i64, [1, 2]);
+    let covered = [topic.as_bytes(), &[0; 4], &offset.to_le_bytes(), &numbers].concat();
+    let bytes = [&numbers[..], &crc32fast::hash(&covered).to_le_bytes()].concat();
+    let metadata = format!("alo1:{}", BASE64_STANDARD_NO_PAD.encode(bytes));
+    let commit = Committed { offset, metadata };
+    scene.witness.commit(group, topic, 0, commit).await;
+
+    ack_some(scene.source().remember_acks(), 2, |_| false).await;
+    assert!(scene.metadata().await.starts_with("alo2:"));
+    assert_eq!(
+        offsets(&read_all(scene.source().remember_acks()).await),
+        [1, 4]
+    );
 }
 
 async fn commit_bytes_that_are_not_text(scene: &Scene, offset: i64) {
@@ -137,7 +164,7 @@ async fn foreign_damaged_and_misplaced_metadata_only_means_replay() {
     let (intact, misplaced, damaged, foreign, binary) = tokio::join!(
         replay(1, Some(good.clone())),
         replay(0, Some(good.clone())),
-        replay(1, Some(good.replace("alo1:AQ", "alo1:AA"))),
+        replay(1, Some(good.replace("alo2:A", "alo2:B"))),
         replay(1, Some(r#"{"owner":"streams"}"#.into())),
         replay(1, None),
     );

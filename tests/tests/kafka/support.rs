@@ -5,13 +5,18 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use alo::{Alo, AloStream, Control, Error};
+use alo::{Alo, AloStream, Control, Error, Message, State};
 use alo_kafka::{Assignor, Kafka, KafkaSource, Record, SourceBuilder};
 use alo_tests::{KafkaWitness, PATIENCE, TestRecord, eventually, unique};
 use futures::FutureExt;
 
 /// Longer than any test.
 pub(crate) const NEVER: Duration = Duration::from_secs(3600);
+
+/// How often topics and partitions are looked up.
+pub(crate) const REFRESH: &str = "topic.metadata.refresh.interval.ms";
+
+pub(crate) const RESET: &str = "auto.offset.reset";
 
 /// A record's partition and offset.
 pub(crate) type Place = (i32, i64);
@@ -24,6 +29,30 @@ pub(crate) fn place(record: &Record) -> Place {
 pub(crate) fn places(partitions: i32, each: i64) -> Vec<Place> {
     let of = |partition| (0..each).map(move |offset| (partition, offset));
     (0..partitions).flat_map(of).collect()
+}
+
+/// The payloads that [`Scene::write`] writes.
+pub(crate) fn labels(label: &str, count: usize) -> Vec<String> {
+    (0..count).map(|n| format!("{label}{n}")).collect()
+}
+
+pub(crate) fn text(record: &Record) -> String {
+    String::from_utf8_lossy(record.payload().unwrap_or_default()).into()
+}
+
+pub(crate) fn texts(records: &[Record]) -> Vec<String> {
+    records.iter().map(text).collect()
+}
+
+/// Acks what comes, up to and with the record whose payload is `last`, and gives the payloads.
+pub(crate) async fn ack_until(source: &mut KafkaSource, last: &str) -> Vec<String> {
+    let mut seen = Vec::new();
+    while seen.last().is_none_or(|text| text != last) {
+        let message = take(source, 1).await.remove(0);
+        seen.push(text(message.value()));
+        message.ack();
+    }
+    seen
 }
 
 #[derive(Clone)]
@@ -66,6 +95,13 @@ impl Scene {
     pub(crate) async fn fill(&self, each: i64, bytes: usize) {
         let record = |(partition, _)| TestRecord::new(vec![b'.'; bytes]).partition(partition);
         let records = places(self.partitions, each).into_iter().map(record);
+        self.witness.produce(&self.topic, records).await;
+    }
+
+    /// Adds the records `<label>0`, `<label>1` and so on to one partition.
+    pub(crate) async fn write(&self, partition: i32, label: &str, count: usize) {
+        let record = |text| TestRecord::new(text).partition(partition);
+        let records = labels(label, count).into_iter().map(record);
         self.witness.produce(&self.topic, records).await;
     }
 
@@ -210,6 +246,11 @@ pub(crate) async fn await_partitions(control: &Control, count: usize) {
     let what = format!("the member has {count} partitions");
     let holds = async || control.assignments().len() == count;
     eventually(PATIENCE, &what, holds).await;
+}
+
+pub(crate) async fn await_running(control: &Control) {
+    let running = async || control.health().state() == State::Running;
+    eventually(PATIENCE, "the member is running", running).await;
 }
 
 #[track_caller]

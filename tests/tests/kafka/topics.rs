@@ -6,8 +6,6 @@ use alo_tests::{TestRecord, unique};
 
 use crate::support::*;
 
-const REFRESH: &str = "topic.metadata.refresh.interval.ms";
-
 /// Acks the next record, and gives its topic and partition.
 async fn next(source: &mut KafkaSource) -> (String, i32) {
     let (record, ack) = take(source, 1).await.remove(0).into_parts();

@@ -6,8 +6,8 @@ use super::KafkaSink;
 use super::reports::{Reports, Shared};
 use crate::background::{self, Doorbell};
 use crate::buckets::Router;
+use crate::client::rdkafka::Producer;
 use crate::cluster::REFRESH_INTERVAL;
-use crate::ffi::Producer;
 use crate::{BucketRouting, Kafka};
 
 const DEFAULTS: &[(&str, &str)] = &[

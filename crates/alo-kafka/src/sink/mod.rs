@@ -16,7 +16,8 @@ pub use self::builder::SinkBuilder;
 use self::reports::Shared;
 use crate::Outgoing;
 use crate::buckets::{Route, Router};
-use crate::ffi::{Code, Sender, Wire};
+use crate::client::Code;
+use crate::client::rdkafka::{Sender, Wire};
 
 /// Writes [`Outgoing`] records, many at a time and in order for each key.
 ///

@@ -3,15 +3,16 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use alo::{Ack, Error, ErrorKind};
 use futures::task::AtomicWaker;
 
 use crate::Kafka;
-use crate::background::{self, Doorbell, Lookup};
-use crate::cluster::REQUEST_TIMEOUT;
-use crate::ffi::{Code, Event, Failure, Producer, Refusal};
+use crate::background::{self, Doorbell};
+use crate::client::rdkafka::{Notice, Producer, REQUEST_TIMEOUT, Refusal};
+use crate::client::{Code, Failure};
 
 pub(super) struct Shared {
     kafka: Kafka,
@@ -75,7 +76,7 @@ impl Shared {
 pub(super) struct Reports {
     producer: Producer<Ack>,
     shared: Arc<Shared>,
-    counting: Option<Lookup<()>>,
+    counting: Option<JoinHandle<()>>,
     counted_at: Instant,
 }
 
@@ -121,8 +122,8 @@ impl Reports {
             });
             match event {
                 None => return,
-                Some(Event::Log(level, text)) => shared.kafka.log(level, &text),
-                Some(Event::Error(failure)) => match self.producer.client().fatal_failure() {
+                Some(Notice::Log(level, text)) => shared.kafka.log(level, &text),
+                Some(Notice::Error(failure)) => match self.producer.client().fatal_failure() {
                     Some(fatal) => drop(shared.fatal(&fatal)),
                     None => shared.kafka.log(4, &failure.text),
                 },
@@ -168,20 +169,19 @@ impl Reports {
             return Duration::from_secs(1);
         }
         let interval = self.shared.kafka.refresh_interval();
-        self.counting.take_if(|lookup| lookup.answer().is_some());
+        self.counting.take_if(|thread| thread.is_finished());
         if self.counting.is_none() && self.counted_at.elapsed() >= interval {
             self.counted_at = Instant::now();
             let (client, shared) = (Arc::clone(self.producer.client()), Arc::clone(&self.shared));
-            self.counting = Some(Lookup::start(&self.shared.doorbell, move || {
+            let counting = background::spawn("alo-lookup", move || {
                 for (topic, count) in &shared.bucketed {
-                    if let Ok(Ok(now)) = client.topic(topic, REQUEST_TIMEOUT).map(|t| t.partitions)
-                    {
+                    if let Ok(now) = client.partitions(topic, REQUEST_TIMEOUT) {
                         // A topic only grows, so a lower count is a broker's stale view.
                         count.fetch_max(now, Ordering::Relaxed);
                     }
                 }
-                Ok(())
-            }));
+            });
+            self.counting = counting.ok();
         }
         interval.min(Duration::from_secs(1))
     }

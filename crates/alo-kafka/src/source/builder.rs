@@ -2,9 +2,10 @@ use std::time::Duration;
 
 use alo::{Error, Live, Rate};
 
+use super::connect::{self, Choices};
+use super::machine::{Bucket, Options};
 use super::policy::Policy;
-use super::subscription::Bucket;
-use super::{KafkaSource, connect};
+use super::stream::KafkaSource;
 use crate::{Buckets, Kafka, background};
 
 /// How a group shares partitions among its members, under the classic group protocol.
@@ -22,28 +23,11 @@ pub enum Assignor {
 /// See [`Kafka::source`].
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct SourceBuilder {
-    pub(super) kafka: Kafka,
-    pub(super) topics: Vec<String>,
-    pub(super) pattern: Option<String>,
-    pub(super) bucket: Option<Bucket>,
-    pub(super) policy: Policy,
-    /// The rate of each key, and that of the shaping topic.
-    pub(super) quota: Option<(Live<Rate>, Live<Rate>)>,
-    pub(super) options: Options,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Options {
-    pub(super) until_caught_up: bool,
-    pub(super) remember_acks: bool,
-    pub(super) revoke_grace: Duration,
-    pub(super) commit_interval: Duration,
-}
+pub struct SourceBuilder(Choices);
 
 impl SourceBuilder {
     pub(crate) fn new(kafka: Kafka, group: String) -> Self {
-        Self {
+        Self(Choices {
             kafka,
             topics: Vec::new(),
             pattern: None,
@@ -53,13 +37,13 @@ impl SourceBuilder {
                 ..Policy::default()
             },
             quota: None,
+            until_caught_up: false,
             options: Options {
-                until_caught_up: false,
                 remember_acks: false,
                 revoke_grace: Duration::from_secs(10),
                 commit_interval: Duration::from_secs(1),
             },
-        }
+        })
     }
 
     /// Reads this topic, besides any others. It must exist.
@@ -69,14 +53,14 @@ impl SourceBuilder {
 
     /// Reads these topics, besides any others. They must exist.
     pub fn topics(mut self, topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.topics.extend(topics.into_iter().map(Into::into));
+        self.0.topics.extend(topics.into_iter().map(Into::into));
         self
     }
 
     /// Reads every topic whose whole name matches this regular expression, also those created
     /// later. Kafka's internal topics and this source's dead-letter topic never match.
     pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
-        self.pattern = Some(pattern.into());
+        self.0.pattern = Some(pattern.into());
         self
     }
 
@@ -91,7 +75,7 @@ impl SourceBuilder {
         name: impl Into<String>,
     ) -> Self {
         let (topic, name) = (topic.into(), name.into());
-        self.bucket = Some(Bucket {
+        self.0.bucket = Some(Bucket {
             topic,
             buckets,
             name,
@@ -112,14 +96,14 @@ impl SourceBuilder {
 
     /// Sets a librdkafka setting for this source alone.
     pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        self.kafka = self.kafka.set(key, value);
+        self.0.kafka = self.0.kafka.set(key, value);
         self
     }
 
     /// Ends the stream once every partition has been delivered by this member, or committed by the
     /// group, up to the end that it had when the source connected.
     pub fn until_caught_up(mut self) -> Self {
-        self.options.until_caught_up = true;
+        self.0.until_caught_up = true;
         self
     }
 
@@ -129,19 +113,19 @@ impl SourceBuilder {
     /// A key's older record may then be replayed without its newer one. That is safe if each key's
     /// records are acked in order, or if handling one late does no harm.
     pub fn remember_acks(mut self) -> Self {
-        self.options.remember_acks = true;
+        self.0.options.remember_acks = true;
         self
     }
 
     /// How long work that has started may go on when its partition is revoked: 10 s by default.
     pub fn revoke_grace(mut self, grace: Duration) -> Self {
-        self.options.revoke_grace = grace;
+        self.0.options.revoke_grace = grace;
         self
     }
 
     /// How often finished work is committed, besides at a revoke and at the end: 1 s by default.
     pub fn commit_interval(mut self, interval: Duration) -> Self {
-        self.options.commit_interval = interval;
+        self.0.options.commit_interval = interval;
         self
     }
 
@@ -154,25 +138,25 @@ impl SourceBuilder {
     /// those is set, and otherwise the pipeline fails.
     pub fn retry(mut self, delays: impl IntoIterator<Item = Duration>) -> Self {
         // One over the limit, so that an endless iterator is refused and not collected.
-        self.policy.delays = delays.into_iter().take(connect::MAX_RETRIES + 1).collect();
+        self.0.policy.delays = delays.into_iter().take(connect::MAX_RETRIES + 1).collect();
         self
     }
 
     /// Names the retry topic, in place of `<topic>-retry`.
     pub fn retry_topic(mut self, topic: impl Into<String>) -> Self {
-        self.policy.retry_topic = Some(topic.into());
+        self.0.policy.retry_topic = Some(topic.into());
         self
     }
 
     /// Writes a nacked record that will not be retried to `topic`, and goes on.
     pub fn dead_letter(mut self, topic: impl Into<String>) -> Self {
-        self.policy.dead_letter = Some(topic.into());
+        self.0.policy.dead_letter = Some(topic.into());
         self
     }
 
     /// Logs and counts a nacked record that will not be retried or dead-lettered, and commits past it.
     pub fn skip_nacks(mut self) -> Self {
-        self.policy.skip = true;
+        self.0.policy.skip = true;
         self
     }
 
@@ -180,14 +164,14 @@ impl SourceBuilder {
     /// that at no more than `shaping`, so that other keys keep their latency. This gives up the
     /// order of the keys that are moved.
     pub fn quota(mut self, per_key: impl Into<Live<Rate>>, shaping: impl Into<Live<Rate>>) -> Self {
-        self.quota = Some((per_key.into(), shaping.into()));
-        self.policy.shapes = true;
+        self.0.quota = Some((per_key.into(), shaping.into()));
+        self.0.policy.shapes = true;
         self
     }
 
     /// Names the shaping topic, in place of `<topic>-shaping`.
     pub fn shaping_topic(mut self, topic: impl Into<String>) -> Self {
-        self.policy.shaping_topic = Some(topic.into());
+        self.0.policy.shaping_topic = Some(topic.into());
         self
     }
 
@@ -197,6 +181,6 @@ impl SourceBuilder {
     /// For a bad setting, an unreachable cluster, refused credentials, or a missing topic, be it
     /// one to read or a retry, shaping or dead-letter topic.
     pub async fn connect(self) -> Result<KafkaSource, Error> {
-        background::unblock(|| connect::connect(self)).await
+        background::unblock(move || connect::connect(&self.0)).await
     }
 }

@@ -1,25 +1,26 @@
-//! From a builder to running consumers, with every check that can be made beforehand.
+//! From a builder's choices to running consumers, with every check that can be made beforehand.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use alo::adapter::{Link, Status};
-use alo::{Error, Rate};
+use alo::{Error, Live, Rate};
 use rdkafka::ClientConfig;
 use regex_lite::Regex;
 
-use super::catch_up::CatchUp;
-use super::driver::{Driver, Parts};
-use super::handoff::Handoff;
-use super::policy::Role;
-use super::reroute::Outbox;
-use super::stream::Reader;
-use super::subscription::{Bucket, Subscription};
-use super::tracker::Member;
-use super::{KafkaSource, SourceBuilder};
+use super::acks::Member;
+use super::driver::{self, Driver};
+use super::handoff::{self, Handoff};
+use super::machine::{
+    Bucket, COMMIT_PATIENCE, CatchUp, Machine, Options, Reset, Role, Settings, Subscription,
+};
+use super::policy::Policy;
+use super::stream::{KafkaSource, Reader};
 use crate::background::{self, Doorbell};
+use crate::client::rdkafka::{Client, GroupMember, MemberConfig, edges, topic_names};
+use crate::client::{Edge, Failure, PartitionId, TopicInfo};
 use crate::cluster::{REFRESH_INTERVAL, check_topic_name};
-use crate::ffi::Consumer;
 use crate::{Kafka, KafkaSink};
 
 pub(super) const MAX_RETRIES: usize = 10_000;
@@ -32,21 +33,51 @@ const DEFAULTS: &[(&str, &str)] = &[
     // The prefetch: the client fetches while it holds less than both of these.
     ("queued.max.messages.kbytes", "16384"),
     ("queued.min.messages", "40000"),
+    // As in Java's client. Without it, a damaged payload is handed out as if it were sound.
+    ("check.crcs", "true"),
     REFRESH_INTERVAL,
 ];
 
 /// How much the client fetches from a broker at once.
 const FETCH_BYTES: u64 = 4 << 20;
 
-pub(super) fn connect(builder: SourceBuilder) -> Result<KafkaSource, Error> {
-    check(&builder)?;
-    let (kafka, policy) = (&builder.kafka, &builder.policy);
-    let bucket_topic = builder.bucket.as_ref().map(|bucket| bucket.topic.clone());
+/// What a revoke may take beyond its grace period and its commit.
+const REVOKE_MARGIN: Duration = Duration::from_secs(10);
 
-    let mut mains = builder.topics.clone();
+/// The longest `max.poll.interval.ms` that the client takes.
+const MAX_POLL_INTERVAL: Duration = Duration::from_hours(24);
+
+/// All that a builder collects.
+#[derive(Clone, Debug)]
+pub(super) struct Choices {
+    pub(super) kafka: Kafka,
+    pub(super) topics: Vec<String>,
+    pub(super) pattern: Option<String>,
+    pub(super) bucket: Option<Bucket>,
+    pub(super) policy: Policy,
+    /// The rate of each key, and that of the shaping topic.
+    pub(super) quota: Option<(Live<Rate>, Live<Rate>)>,
+    pub(super) until_caught_up: bool,
+    pub(super) options: Options,
+}
+
+/// One of a source's group members, before it connects.
+struct Candidate {
+    config: ClientConfig,
+    /// The settings of the other buckets' groups.
+    peers: Vec<ClientConfig>,
+    subscription: Subscription,
+}
+
+pub(super) fn connect(choices: &Choices) -> Result<KafkaSource, Error> {
+    check(choices)?;
+    let (kafka, policy) = (&choices.kafka, &choices.policy);
+    let bucket_topic = choices.bucket.as_ref().map(|bucket| bucket.topic.clone());
+
+    let mut mains = choices.topics.clone();
     mains.extend(bucket_topic.clone());
     // A pattern's retry and shaping topics have set names, which any stand-in will produce.
-    mains.extend(builder.pattern.clone().filter(|_| mains.is_empty()));
+    mains.extend(choices.pattern.clone().filter(|_| mains.is_empty()));
     let mut named = policy.side_topics(&mains);
     let mut destinations: Vec<_> = named.keys().chain(&policy.dead_letter).cloned().collect();
     destinations.sort();
@@ -62,21 +93,20 @@ pub(super) fn connect(builder: SourceBuilder) -> Result<KafkaSource, Error> {
              dead-letter topics must all differ"
         )));
     }
-    let others = builder
+    let others = choices
         .topics
         .iter()
         .filter(|t| Some(*t) != bucket_topic.as_ref());
     named.extend(others.map(|topic| (topic.clone(), Role::main(topic))));
 
     let mut consumers = Vec::new();
-    if let Some(bucket) = &builder.bucket {
-        consumers.push(for_bucket(kafka, &policy.group, bucket)?);
+    if let Some(bucket) = &choices.bucket {
+        consumers.push(for_bucket(choices, bucket)?);
     }
-    if !named.is_empty() || builder.pattern.is_some() {
+    if !named.is_empty() || choices.pattern.is_some() {
         let subscription = Subscription {
-            kafka: kafka.clone(),
             named,
-            pattern: builder.pattern.as_deref().map(compile).transpose()?,
+            pattern: choices.pattern.as_deref().map(compile).transpose()?,
             excluded: policy
                 .dead_letter
                 .iter()
@@ -85,22 +115,27 @@ pub(super) fn connect(builder: SourceBuilder) -> Result<KafkaSource, Error> {
                 .collect(),
             bucket: None,
         };
-        consumers.push((client_config(kafka, &policy.group)?, subscription));
+        consumers.push(Candidate {
+            config: client_config(kafka, &policy.group, choices.options)?,
+            peers: Vec::new(),
+            subscription,
+        });
     }
-    let readers = (consumers.into_iter())
-        .map(|(config, subscription)| start(&builder, &config, subscription, &destinations));
+    let readers = consumers
+        .into_iter()
+        .map(|it| start(choices, it, &destinations));
     readers.collect::<Result<_, _>>().map(KafkaSource::new)
 }
 
-fn check(builder: &SourceBuilder) -> Result<(), Error> {
-    let policy = &builder.policy;
+fn check(choices: &Choices) -> Result<(), Error> {
+    let policy = &choices.policy;
     let retries = !policy.delays.is_empty();
-    if let Some((per_key, shaping)) = &builder.quota {
+    if let Some((per_key, shaping)) = &choices.quota {
         per_key.require("the rate for each key of `quota`", Rate::check)?;
         shaping.require("the shaping rate of `quota`", Rate::check)?;
     }
     let problem =
-        if builder.topics.is_empty() && builder.pattern.is_none() && builder.bucket.is_none() {
+        if choices.topics.is_empty() && choices.pattern.is_none() && choices.bucket.is_none() {
             "the source has nothing to read: give it a `topic`, a `pattern` or a `bucket`"
         } else if policy.delays.len() > MAX_RETRIES {
             "`retry` takes at most 10,000 delays"
@@ -108,11 +143,11 @@ fn check(builder: &SourceBuilder) -> Result<(), Error> {
             "`retry_topic` does nothing without the delays of `retry`"
         } else if policy.shaping_topic.is_some() && !policy.shapes {
             "`shaping_topic` does nothing without a `quota`"
-        } else if builder.pattern.is_some() && retries && policy.retry_topic.is_none() {
+        } else if choices.pattern.is_some() && retries && policy.retry_topic.is_none() {
             "a source with a `pattern` needs a `retry_topic` to retry through"
-        } else if builder.pattern.is_some() && policy.shapes && policy.shaping_topic.is_none() {
+        } else if choices.pattern.is_some() && policy.shapes && policy.shaping_topic.is_none() {
             "a source with a `pattern` needs a `shaping_topic` for its quota"
-        } else if builder.options.commit_interval.is_zero() {
+        } else if choices.options.commit_interval.is_zero() {
             "`commit_interval` must be more than zero"
         } else {
             return Ok(());
@@ -128,40 +163,52 @@ fn compile(pattern: &str) -> Result<Regex, Error> {
         .map_err(invalid)
 }
 
-fn client_config(kafka: &Kafka, group: &str) -> Result<ClientConfig, Error> {
+pub(super) fn client_config(
+    kafka: &Kafka,
+    group: &str,
+    options: Options,
+) -> Result<ClientConfig, Error> {
     // The client refuses a fetch size below the largest record that it may write.
     let largest = kafka.config.get("message.max.bytes").map(str::parse);
     let fetch_bytes = FETCH_BYTES.max(largest.and_then(Result::ok).unwrap_or(0));
-    let fetch = ("fetch.max.bytes", &*fetch_bytes.to_string());
-    let mut config = (kafka.config).consumer(group, &[DEFAULTS, &[fetch]].concat())?;
-    // The end of a partition is the only sign that its last offsets were transaction markers.
-    config.set("enable.partition.eof", "true");
-    Ok(config)
+    let fetch_bytes = fetch_bytes.to_string();
+    let mut defaults = [DEFAULTS, &[("fetch.max.bytes", &fetch_bytes)]].concat();
+
+    // Under this protocol, a client whose heartbeat times out can miss a revoke, and the broker
+    // then waits this long for it. The driver polls all the time, so only a revoke needs the time.
+    let revoke = options
+        .revoke_grace
+        .saturating_add(COMMIT_PATIENCE + REVOKE_MARGIN);
+    let revoke = revoke.min(MAX_POLL_INTERVAL).as_millis().to_string();
+    if is_consumer_protocol(kafka.config.get("group.protocol")) {
+        defaults.push(("max.poll.interval.ms", &revoke));
+    }
+    kafka.config.consumer(group, &defaults)
 }
 
-fn for_bucket(
-    kafka: &Kafka,
-    group: &str,
-    bucket: &Bucket,
-) -> Result<(ClientConfig, Subscription), Error> {
+fn is_consumer_protocol(protocol: Option<&str>) -> bool {
+    protocol.is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
+}
+
+fn for_bucket(choices: &Choices, bucket: &Bucket) -> Result<Candidate, Error> {
     bucket.buckets.index(&bucket.name)?;
     // No other strategy deals a contiguous range evenly, and only the classic protocol has it.
-    let kafka = (kafka.clone())
+    let kafka = (choices.kafka.clone())
         .set("group.protocol", "classic")
         .set("group.remote.assignor", "")
         .set("partition.assignment.strategy", "roundrobin");
-    let config_of = |name: &str| client_config(&kafka, &format!("{group}.{name}"));
+    let group = &choices.policy.group;
+    let config_of = |name: &str| client_config(&kafka, &format!("{group}.{name}"), choices.options);
     let peers = bucket.buckets.names().filter(|name| *name != bucket.name);
-    let peers = peers.map(config_of).collect::<Result<_, _>>()?;
-    let config = config_of(&bucket.name)?;
-    let subscription = Subscription {
-        kafka,
-        named: BTreeMap::from([(bucket.topic.clone(), Role::main(&bucket.topic))]),
-        pattern: None,
-        excluded: Vec::new(),
-        bucket: Some((bucket.clone(), peers)),
-    };
-    Ok((config, subscription))
+    Ok(Candidate {
+        peers: peers.map(config_of).collect::<Result<_, _>>()?,
+        config: config_of(&bucket.name)?,
+        subscription: Subscription {
+            named: BTreeMap::from([(bucket.topic.clone(), Role::main(&bucket.topic))]),
+            bucket: Some(bucket.clone()),
+            ..Subscription::default()
+        },
+    })
 }
 
 /// The sink for retries, dead letters and shaping. The client's own limit on a record's size is
@@ -175,77 +222,130 @@ fn writer(kafka: &Kafka) -> Result<KafkaSink, Error> {
     sink.connect_blocking()
 }
 
+fn settings(choices: &Choices, config: &ClientConfig, subscription: Subscription) -> Settings {
+    let reset = config.get("auto.offset.reset").unwrap_or_default();
+    Settings {
+        subscription,
+        options: choices.options,
+        reset: match &*reset.to_ascii_lowercase() {
+            "latest" | "largest" | "end" => Reset::Latest,
+            "error" => Reset::Error,
+            _ => Reset::Earliest,
+        },
+        refresh_interval: choices.kafka.refresh_interval(),
+        keeps_assignment: config.get("group.instance.id").is_some()
+            && !is_consumer_protocol(config.get("group.protocol")),
+        group: choices.policy.group.clone(),
+        longest_retry_delay: choices
+            .policy
+            .delays
+            .iter()
+            .max()
+            .copied()
+            .unwrap_or_default(),
+        shaping_rate: choices.quota.as_ref().map(|(_, shaping)| shaping.clone()),
+    }
+}
+
+/// The subscribed topics as they are now.
+fn survey(
+    kafka: &Kafka,
+    client: &Arc<Client>,
+    subscription: &Subscription,
+) -> Result<Vec<TopicInfo>, Error> {
+    kafka.insist("cannot list the topics", |wait| {
+        let existing = match subscription.pattern {
+            Some(_) => topic_names(client, wait)?,
+            None => Vec::new(),
+        };
+        let mut topics = client.describe(&subscription.topics(existing), wait)?;
+        topics.retain(|topic| {
+            let is_missing = topic.layout.as_ref().is_err_and(Failure::is_missing);
+            !(is_missing && subscription.may_vanish(&topic.name))
+        });
+        match topics.iter().find_map(|topic| topic.layout.as_ref().err()) {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(topics),
+        }
+    })
+}
+
+fn catch_up(kafka: &Kafka, client: &Client, topics: &[TopicInfo]) -> Result<CatchUp, Error> {
+    let offsets = |edge| {
+        let mut asked = Vec::new();
+        for TopicInfo { name, layout } in topics {
+            let indexes = 0..layout.as_ref().map_or(0, |layout| layout.partitions);
+            asked.extend(indexes.map(|index| (PartitionId::new(Arc::clone(name), index), edge)));
+        }
+        let what = "cannot look up the partitions' offsets";
+        kafka.insist(what, |wait| edges(client, &asked, wait))
+    };
+    let ends = offsets(Edge::End)?;
+    Ok(CatchUp::new(offsets(Edge::Start)?, ends, Instant::now()))
+}
+
 fn start(
-    builder: &SourceBuilder,
-    config: &ClientConfig,
-    subscription: Subscription,
+    choices: &Choices,
+    candidate: Candidate,
     destinations: &[String],
 ) -> Result<Reader, Error> {
-    let (kafka, policy) = (&builder.kafka, &builder.policy);
-    let doorbell = Arc::new(Doorbell::default());
-    let mut consumer = Consumer::new(config, &doorbell).map_err(|f| kafka.client_error(&f))?;
-    let reset = config.get("auto.offset.reset").unwrap_or_default();
+    let (kafka, policy) = (&choices.kafka, &choices.policy);
+    let settings = settings(choices, &candidate.config, candidate.subscription);
+    let subscription = &settings.subscription;
     // A retry's original is committed, so a jump to the end of its topic would lose it.
+    let mut from_earliest = Vec::new();
     for (topic, role) in &subscription.named {
-        if !role.is_main() && reset != "error" {
+        if !role.is_main() && settings.reset != Reset::Error {
             check_topic_name(topic)?;
-            (consumer.reset_to_earliest(topic)).map_err(|f| kafka.client_error(&f))?;
+            from_earliest.push(topic.as_str().into());
         }
     }
+    let config = MemberConfig {
+        client: candidate.config,
+        peers: candidate.peers,
+        from_earliest,
+        user: kafka.config.clone(),
+    };
+    let doorbell = Arc::new(Doorbell::default());
+    let consumer = GroupMember::new(config, &doorbell).map_err(|f| kafka.client_error(&f))?;
+
     let client = consumer.client();
-    kafka.reach(client, || consumer.next_event())?;
+    kafka.reach(client, || consumer.next_notice())?;
     for topic in subscription.named.keys() {
         subscription.partitions(kafka.partitions(client, topic)?)?;
     }
-    for topic in destinations
-        .iter()
-        .filter(|t| !subscription.named.contains_key(*t))
-    {
-        kafka.partitions(client, topic)?;
+    for topic in destinations {
+        if !subscription.named.contains_key(topic) {
+            kafka.partitions(client, topic)?;
+        }
     }
-    let topics = kafka.insist("cannot list the topics", |_| {
-        let topics = subscription.survey(client)?.into_iter();
-        topics
-            .map(|topic| Ok((topic.name, topic.partitions?)))
-            .collect::<Result<Vec<_>, _>>()
-    })?;
+    let topics = survey(kafka, client, subscription)?;
     if topics.is_empty() {
-        tracing::warn!(
-            pattern = builder.pattern,
-            "no topic matches the pattern yet"
-        );
+        let pattern = &choices.pattern;
+        tracing::warn!(pattern, "no topic matches the pattern yet");
     }
-    let catch_up = (builder.options.until_caught_up)
-        .then(|| CatchUp::new(&subscription, client, &topics))
-        .transpose()?;
-    let writer = (!destinations.is_empty())
-        .then(|| writer(kafka))
-        .transpose()?;
+    let catch_up = choices
+        .until_caught_up
+        .then(|| catch_up(kafka, client, &topics));
+    let catch_up = catch_up.transpose()?;
+    let writer = (!destinations.is_empty()).then(|| writer(kafka));
+    let writer = writer.transpose()?;
 
     let (link, intake) = Link::new();
     link.set_status(Status::Connecting);
     if policy.recovers() {
         link.recover_from_nacks();
     }
-    let handoff = Arc::new(Handoff::new(Arc::clone(&doorbell)));
-    let driver = Driver::new(Parts {
-        consumer,
-        member: Arc::new(Member {
-            link,
-            doorbell,
-            policy: policy.clone(),
-            outbox: Outbox::new(),
-        }),
+    let handoff = Handoff::new(handoff::CAPACITY, Arc::clone(&doorbell));
+    let member = Member::new(link.clone(), doorbell, policy.clone());
+    let driver = Driver {
+        client: consumer,
+        machine: Machine::new(settings, link, &topics, catch_up, driver::now()),
+        member: Arc::clone(&member),
         handoff: Arc::clone(&handoff),
-        subscription: Arc::new(subscription),
-        topics: topics.into_iter().map(|(name, _)| name).collect(),
-        options: builder.options,
-        starts_at_earliest: matches!(reset, "earliest" | "smallest" | "beginning"),
-        shaping_rate: builder.quota.as_ref().map(|(_, shaping)| shaping.clone()),
-        catch_up,
         writer,
-    });
+    };
     background::spawn("alo-kafka-source", || driver.run())?;
-    let quota = builder.quota.as_ref().map(|(per_key, _)| per_key.clone());
-    Ok(Reader::new(intake, handoff, quota))
+    let quota = choices.quota.as_ref().map(|(per_key, _)| per_key.clone());
+    Ok(Reader::new(intake, handoff, member, quota))
 }

@@ -1,170 +1,143 @@
-//! The thread behind one consumer. Nothing in its loop waits for the pipeline or for a broker.
+//! The thread behind one consumer: events in, commands out. Nothing in its loop waits for the
+//! pipeline or for a broker.
 
-use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Waker};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use alo::adapter::Status;
-use alo::{Error, ErrorKind, Live, Rate, Watch};
+use alo::Watch;
+use alo::adapter::Link;
+use futures::Sink;
 
-use super::builder::Options;
-use super::catch_up::CatchUp;
-use super::committer::Committer;
+use super::acks::Member;
 use super::handoff::Handoff;
-use super::membership::Membership;
-use super::partition::Partitions;
-use super::reading::Reading;
-use super::rebalance::Rebalance;
-use super::subscription::Subscription;
-use super::tracker::Member;
-use crate::cluster::MAX_EVENTS;
-use crate::ffi::{Consumer, Event, Failure};
+use super::machine::{Command, Ending, Finish, Input, Machine, Pipeline, Time};
+use crate::client::Consumer;
 use crate::{KafkaSink, background};
 
-/// How often figures are reported, and commits and lookups are considered.
-const TICK: Duration = Duration::from_millis(100);
+/// How many events to serve before the machine looks again.
+const MAX_EVENTS: usize = 2000;
 
-/// How often to look while waiting for acks, which ring no bell.
-pub(super) const IMPATIENT: Duration = Duration::from_millis(2);
+/// How long the writer may take to close.
+const WRITER_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Parts {
-    pub(super) consumer: Consumer,
+pub(super) struct Driver<C> {
+    pub(super) client: C,
+    pub(super) machine: Machine,
     pub(super) member: Arc<Member>,
     pub(super) handoff: Arc<Handoff>,
-    pub(super) subscription: Arc<Subscription>,
-    pub(super) topics: Vec<String>,
-    pub(super) options: Options,
-    pub(super) starts_at_earliest: bool,
-    pub(super) shaping_rate: Option<Live<Rate>>,
-    pub(super) catch_up: Option<CatchUp>,
+    /// For retries, dead letters and shaping.
     pub(super) writer: Option<KafkaSink>,
 }
 
-pub(super) struct Driver {
-    pub(super) consumer: Consumer,
-    pub(super) member: Arc<Member>,
-    pub(super) subscription: Arc<Subscription>,
-    pub(super) options: Options,
-    pub(super) starts_at_earliest: bool,
-    pub(super) partitions: Partitions,
-    pub(super) rebalances: VecDeque<Rebalance>,
-    pub(super) committer: Committer,
-    pub(super) membership: Membership,
-    pub(super) writer: Option<KafkaSink>,
-    /// Whether the source has been stopped, has failed or is exhausted.
-    pub(super) ending: bool,
-    /// Whether a rebalance took partitions during the ending before they could be committed.
-    pub(super) left_uncommitted: bool,
-    reading: Reading,
-    pub(super) catch_up: Option<CatchUp>,
-    watch: Watch,
-    ticked_at: Instant,
-}
-
-impl Driver {
-    pub(super) fn new(parts: Parts) -> Self {
-        let options = parts.options;
-        Self {
-            watch: Watch::new().lifecycle(&parts.member.link.control()),
-            consumer: parts.consumer,
-            member: parts.member,
-            membership: Membership::new(Arc::clone(&parts.subscription), parts.topics),
-            subscription: parts.subscription,
-            options,
-            starts_at_earliest: parts.starts_at_earliest,
-            partitions: Partitions::default(),
-            rebalances: VecDeque::new(),
-            committer: Committer::new(options.commit_interval, options.remember_acks),
-            writer: parts.writer,
-            ending: false,
-            left_uncommitted: false,
-            reading: Reading::new(parts.handoff, parts.shaping_rate),
-            catch_up: parts.catch_up,
-            ticked_at: Instant::now(),
-        }
+pub(super) fn now() -> Time {
+    Time {
+        steady: Instant::now(),
+        wall: SystemTime::now(),
     }
+}
 
-    pub(super) fn run(mut self) {
+fn ending(link: &Link) -> Option<Ending> {
+    link.control().end()?;
+    let drain = link.drain();
+    Some(Ending {
+        intake_ended: link.intake_ended(),
+        cut_off: drain.map(|drain| drain.cut_off().into_std()),
+        deadline: drain.map(|drain| drain.deadline().into_std()),
+    })
+}
+
+impl<C: Consumer> Driver<C> {
+    pub(super) fn run(self) {
         let member = Arc::clone(&self.member);
-        let waker = Waker::from(Arc::clone(&member.doorbell));
-        let served = catch_unwind(AssertUnwindSafe(|| {
-            let cx = &mut Context::from_waker(&waker);
-            self.tick();
-            while !self.is_drained() {
-                let rest = self.step(cx);
-                if !rest.is_zero() {
-                    member.doorbell.sleep(rest);
-                }
-            }
-            self.close(cx);
-        }));
-        if served.is_err() {
+        if catch_unwind(AssertUnwindSafe(|| self.serve())).is_err() {
             member.outbox.close();
             member.link.close(Err(background::panicked()));
         }
     }
 
-    /// Does what can be done now, and returns how long there is nothing to do.
-    pub(super) fn step(&mut self, cx: &mut Context<'_>) -> Duration {
-        if self.watch.has_changed(cx) {
-            self.ending = self.member.link.control().end().is_some();
+    fn serve(mut self) {
+        let member = Arc::clone(&self.member);
+        let waker = Waker::from(Arc::clone(&member.doorbell));
+        let cx = &mut Context::from_waker(&waker);
+        let control = member.link.control();
+        let mut watch = Watch::new().lifecycle(&control).revocations(&control);
+        let finish = loop {
+            // Only to be woken: how things stand is read anew at each step.
+            watch.has_changed(cx);
+            self.send_writes(cx);
+            match self.step(ending(&member.link), now()) {
+                ControlFlow::Break(finish) => break finish,
+                ControlFlow::Continue(None) => {}
+                ControlFlow::Continue(Some(until)) => {
+                    let rest = until.saturating_duration_since(Instant::now());
+                    member.doorbell.sleep(rest);
+                }
+            }
+        };
+        self.close_writer(finish.by, cx);
+        // Destroying the client takes a moment if it has left, and the process must not exit in
+        // the middle of that. If it has not, there is no telling how long it takes.
+        if finish.left {
+            drop(self);
         }
-        self.serve_events();
-        self.send_writes(cx);
-        let rebalancing = self.rebalance();
-        let impatient = self.or_fail(rebalancing) | self.ending;
-        let (mut rewinding, mut rest) = (false, TICK);
-        if !self.ending {
-            let read = self.read();
-            (rewinding, rest) = self.or_fail(read);
-        }
-        if self.ticked_at.elapsed() >= TICK {
-            self.tick();
-        }
-        self.member.link.set_status(match self.membership.status() {
-            // A partition has no assignment while it rewinds, and windows must wait for it.
-            Status::Running if rewinding => Status::Rebalancing,
-            other => other,
-        });
-        rest.min(match impatient || rewinding {
-            true => IMPATIENT,
-            false => TICK.saturating_sub(self.ticked_at.elapsed()),
-        })
+        member.link.close(finish.result);
     }
 
-    fn serve_events(&mut self) {
-        for _ in 0..MAX_EVENTS {
-            let Some(event) = self.consumer.next_event() else {
-                return;
-            };
-            match event {
-                Event::Assign(given) => {
-                    self.membership.rebalancing();
-                    (self.rebalances).push_back(Rebalance::Given(given, Instant::now()));
-                }
-                Event::Revoke(revoked) => self.rebalances.push_back(Rebalance::Asked(revoked)),
-                Event::Committed(result, answers) => {
-                    self.committer
-                        .answered(result, &answers, &mut self.partitions);
-                }
-                Event::Error(failure) => {
-                    let fatal = self.consumer.client().fatal_failure();
-                    if fatal.is_none() && self.membership.survives(&failure) {
-                        self.subscription.kafka.log(4, &failure.text);
-                    } else {
-                        let error =
-                            self.failed("the Kafka consumer failed", &fatal.unwrap_or(failure));
-                        self.member.link.fail(error);
-                    }
-                }
-                Event::Log(level, text) => self.subscription.kafka.log(level, &text),
-                Event::Other => {}
+    /// Does what can be done now. Goes on with the time until which there is nothing to do, if any.
+    pub(super) fn step(
+        &mut self,
+        ending: Option<Ending>,
+        now: Time,
+    ) -> ControlFlow<Finish, Option<Instant>> {
+        let mut served = 0;
+        while served < MAX_EVENTS
+            && let Some(event) = self.client.next_event()
+        {
+            self.handle(Input::Event(event), now)?;
+            served += 1;
+        }
+        let member = Arc::clone(&self.member);
+        let pipeline = Pipeline {
+            room: self.handoff.room(),
+            writes_are_backed_up: member.outbox.is_backed_up(),
+            paused: member.link.is_paused(),
+            ending,
+        };
+        self.handle(Input::Look(pipeline), now)?;
+        member.link.set_status(self.machine.status());
+
+        let mut is_idle = served < MAX_EVENTS;
+        if self.machine.wants_records() {
+            for (partition, fetched) in self.client.read() {
+                self.handle(Input::Fetched(partition, fetched), now)?;
+                is_idle = false;
             }
         }
-        // The client rings only for a queue that was empty.
-        self.member.doorbell.ring();
+        member.link.set_rewinding(self.machine.is_rewinding());
+        ControlFlow::Continue(is_idle.then(|| self.machine.poll_timeout()))
+    }
+
+    fn handle(&mut self, input: Input, now: Time) -> ControlFlow<Finish> {
+        self.machine.handle(input, now);
+        while let Some(command) = self.machine.poll_command() {
+            match command {
+                Command::Client(request) => {
+                    if let Some(event) = self.client.request(request) {
+                        self.machine.handle(Input::Event(event), now);
+                    }
+                }
+                Command::Deliver(run) => self.handoff.push(run),
+                Command::CaughtUp => self.handoff.finish(),
+                Command::Fail(error) => self.member.link.fail(error),
+                Command::StopWrites => self.member.outbox.close(),
+                Command::Finish(finish) => return ControlFlow::Break(finish),
+            }
+        }
+        ControlFlow::Continue(())
     }
 
     fn send_writes(&mut self, cx: &mut Context<'_>) {
@@ -177,98 +150,19 @@ impl Driver {
         }
     }
 
-    fn is_flowing(&self) -> bool {
-        !self.reading.handoff.is_full() && !self.member.outbox.is_backed_up()
-    }
-
-    /// Returns whether a rewind is waiting, and how long there is nothing to read.
-    fn read(&mut self) -> Result<(bool, Duration), Error> {
-        let kafka = &self.subscription.kafka;
-        let failed = |failure| {
-            kafka.error(
-                ErrorKind::Source,
-                "cannot move within a partition",
-                &failure,
-            )
+    fn close_writer(&mut self, by: Instant, cx: &mut Context<'_>) {
+        let Some(mut writer) = self.writer.take() else {
+            return;
         };
-        let Options {
-            revoke_grace,
-            remember_acks,
-            ..
-        } = self.options;
-        let mut rewinding = false;
-        for held in &mut self.partitions.0 {
-            rewinding |= held
-                .rewind(&self.consumer, revoke_grace, remember_acks)
-                .map_err(failed)?;
-        }
-        // Before the read too, or a backlog would take all the room from the records that wait.
-        (self.reading)
-            .release_waiting(&self.consumer, &mut self.partitions)
-            .map_err(failed)?;
-        let more = self.is_flowing()
-            && self.reading.read(
-                &self.consumer,
-                &mut self.partitions,
-                |partition, failure| {
-                    let survives = self.membership.survives(&failure);
-                    let error = kafka.error(
-                        ErrorKind::Source,
-                        &format!("cannot read {partition}"),
-                        &failure,
-                    );
-                    match survives {
-                        true => tracing::warn!(%error, "trying again"),
-                        false => self.member.link.fail(error),
-                    }
-                    survives
-                },
-            );
-        let wait = (self
-            .reading
-            .release_waiting(&self.consumer, &mut self.partitions))
-        .map_err(failed)?;
-        Ok((rewinding, if more { Duration::ZERO } else { wait }))
-    }
-
-    fn tick(&mut self) {
-        let last = std::mem::replace(&mut self.ticked_at, Instant::now());
-        let flowing = self.is_flowing() && self.membership.status() == Status::Running;
-        for held in &mut self.partitions.0 {
-            held.report(&self.consumer, flowing, last);
-        }
-        // A commit in mid-rebalance may carry an old generation, which costs the membership.
-        if self.rebalances.is_empty() {
-            self.committer.tick(&self.consumer, &mut self.partitions);
-            self.membership.notice_join(&self.consumer);
-        }
-        if self.ending {
+        // The writes that are left belong to records that were not committed.
+        if Pin::new(&mut writer).poll_flush(cx).is_pending() {
             return;
         }
-        let doorbell = &Arc::clone(&self.member.doorbell);
-        let subscribed = self.membership.tick(&self.consumer, doorbell);
-        self.or_fail(subscribed);
-        let done = |catch_up: &mut CatchUp| {
-            catch_up.keep_only(self.membership.topics());
-            catch_up.is_done(&self.partitions, self.consumer.client(), doorbell)
-        };
-        if self.catch_up.take_if(done).is_some() {
-            self.reading.handoff.finish();
+        let by = by.min(Instant::now() + WRITER_PATIENCE);
+        while Pin::new(&mut writer).poll_close(cx).is_pending()
+            && let Some(rest) = by.checked_duration_since(Instant::now())
+        {
+            self.member.doorbell.sleep(rest);
         }
-    }
-
-    /// After a failure nothing more is read, since the position can no longer be trusted.
-    fn or_fail<T: Default>(&mut self, result: Result<T, Error>) -> T {
-        result.unwrap_or_else(|error| {
-            self.member.link.fail(error);
-            self.ending = true;
-            T::default()
-        })
-    }
-
-    pub(super) fn failed(&self, what: &str, failure: &Failure) -> Error {
-        self.subscription
-            .kafka
-            .error(ErrorKind::Source, what, failure)
     }
 }

@@ -1,51 +1,21 @@
 //! The bounded queue of chunks from the driver to the stream: one lock and one wake-up a chunk.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use alo::adapter::Assignment;
 use parking_lot::Mutex;
 
-use super::tracker::Tracker;
+use super::machine::Run;
 use crate::background::Doorbell;
-use crate::record::Chunk;
 
 /// The driver stops reading at this many bytes, and goes on below half of it.
-const CAPACITY: usize = 2 << 20;
-
-/// Records of one chunk that are to be handed out.
-pub(super) struct Run {
-    pub(super) chunk: Arc<Chunk>,
-    pub(super) tracker: Arc<Tracker>,
-    pub(super) indices: Range<usize>,
-}
-
-impl Run {
-    /// Its share of the chunk's memory.
-    pub(super) fn size(&self) -> usize {
-        (self.chunk.size() * self.indices.len()).div_ceil(self.chunk.entries.len())
-    }
-
-    pub(super) fn assignment(&self) -> &Assignment {
-        &self.tracker.tenure.assignment
-    }
-
-    /// Takes the first `count` records off.
-    pub(super) fn split_off_front(&mut self, count: usize) -> Self {
-        let start = self.indices.start;
-        self.indices.start += count;
-        Self {
-            chunk: Arc::clone(&self.chunk),
-            tracker: Arc::clone(&self.tracker),
-            indices: start..self.indices.start,
-        }
-    }
-}
+pub(super) const CAPACITY: usize = 2 << 20;
 
 pub(super) struct Handoff {
     state: Mutex<State>,
+    capacity: usize,
     doorbell: Arc<Doorbell>,
 }
 
@@ -59,19 +29,28 @@ struct State {
 }
 
 impl Handoff {
-    pub(super) fn new(doorbell: Arc<Doorbell>) -> Self {
-        let state = Mutex::default();
-        Self { state, doorbell }
+    pub(super) fn new(capacity: usize, doorbell: Arc<Doorbell>) -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::default(),
+            capacity,
+            doorbell,
+        })
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.state.lock().full
+    /// How many more bytes it should be given.
+    pub(super) fn room(&self) -> usize {
+        let state = self.state.lock();
+        if state.full {
+            0
+        } else {
+            self.capacity - state.bytes
+        }
     }
 
     pub(super) fn push(&self, run: Run) {
         self.change(|state| {
             state.bytes += run.size();
-            state.full |= state.bytes >= CAPACITY;
+            state.full |= state.bytes >= self.capacity;
             state.runs.push_back(run);
         });
     }
@@ -99,7 +78,7 @@ impl Handoff {
             return Poll::Pending;
         };
         state.bytes -= run.size();
-        if state.full && state.bytes < CAPACITY / 2 {
+        if state.full && state.bytes < self.capacity / 2 {
             state.full = false;
             drop(state);
             self.doorbell.ring();

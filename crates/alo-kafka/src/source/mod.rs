@@ -1,29 +1,23 @@
 //! Reading a consumer group's partitions and committing what is finished.
 //!
-//! Each consumer has a thread, the [`driver`]. It copies records out of the client in chunks and
-//! passes them through the [`handoff`] to the [`stream`]. Acks mark a chunk's [`slots`], from which
-//! each partition's [`ledger`] works out what may be committed.
+//! Each consumer has a thread, the [`driver`], that stands between a client and the [`machine`],
+//! where all decisions are made. Records pass in chunks through the [`handoff`] to the [`stream`].
+//! Their outcomes come to [`acks`], and from there a nack's copy goes to the [`outbox`].
 
+mod acks;
 mod builder;
-mod catch_up;
-mod closing;
-mod committer;
 mod connect;
-mod done_ranges;
 mod driver;
 mod handoff;
-mod ledger;
-mod membership;
-mod partition;
+mod machine;
+mod outbox;
 mod policy;
 mod quota;
-mod reading;
-mod rebalance;
-mod reroute;
-mod slots;
+#[cfg(test)]
+mod simulator;
 mod stream;
-mod subscription;
-mod tracker;
+#[cfg(test)]
+mod tests;
 
 pub use self::builder::{Assignor, SourceBuilder};
 pub use self::stream::KafkaSource;

@@ -1,21 +1,17 @@
 //! What a nack leads to, and the topics and headers of retries, dead letters and shaping.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use alo::{Error, Message, Partition};
+use alo::{Error, Message};
 
-use crate::record::Chunk;
+use super::machine::{Kind, Role};
 use crate::{Outgoing, Record, headers};
 
 #[cfg(test)]
 mod tests;
 
 const MAX_ERROR_BYTES: usize = 1024;
-
-/// How far the members' clocks may differ before a due time looks wrong.
-const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Policy {
@@ -28,33 +24,6 @@ pub(super) struct Policy {
     pub(super) skip: bool,
     pub(super) shapes: bool,
     pub(super) shaping_topic: Option<String>,
-}
-
-/// What a topic is to a source.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Role {
-    pub(super) kind: Kind,
-    /// The topic after which the retry topics are named, unless their name is set.
-    pub(super) main: Arc<str>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Main,
-    Retry,
-    Shaping,
-}
-
-impl Role {
-    pub(super) fn main(topic: &str) -> Self {
-        let (kind, main) = (Kind::Main, topic.into());
-        Self { kind, main }
-    }
-
-    #[inline]
-    pub(super) fn is_main(&self) -> bool {
-        self.kind == Kind::Main
-    }
 }
 
 #[derive(Debug)]
@@ -183,41 +152,6 @@ impl Policy {
         }
         copy
     }
-
-    /// Whether a record in a retry or shaping topic with this group header is for this group. One
-    /// with none is, since handling it twice is better than never.
-    pub(super) fn is_ours(&self, group: Option<&[u8]>) -> bool {
-        group.is_none_or(|group| group == self.group.as_bytes())
-    }
-
-    /// A due time is kept whatever it says, so a wrong one would stall its partition in silence.
-    pub(super) fn warn_of_overlong_wait(&self, partition: &Partition, chunk: &Chunk) {
-        let now = SystemTime::now();
-        let mut waits = (chunk.entries.iter()).map(|entry| {
-            (
-                entry.offset,
-                until_due(chunk.header(entry, headers::DUE), now),
-            )
-        });
-        if let Some((offset, wait)) = waits.find(|(_, wait)| self.is_overlong(*wait)) {
-            tracing::warn!(
-                %partition,
-                offset,
-                ?wait,
-                "a retry is due later than any of the delays, and those behind it wait too"
-            );
-        }
-    }
-
-    fn is_overlong(&self, wait: Duration) -> bool {
-        let least = wait.saturating_sub(CLOCK_SKEW);
-        !least.is_zero() && self.delays.iter().all(|delay| *delay < least)
-    }
-}
-
-/// How long a retry with this due header must wait. One that cannot be read is due at once.
-pub(super) fn until_due(due: Option<&[u8]>, now: SystemTime) -> Duration {
-    Duration::from_millis(headers::number(due).unwrap_or(0)).saturating_sub(since_1970(now))
 }
 
 fn since_1970(time: SystemTime) -> Duration {

@@ -5,11 +5,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use alo::adapter::{Assignment, Intake};
-use alo::{Ack, Alo, AloStream, Control, Live, Message, Rate};
+use alo::{Ack, Alo, AloStream, Control, Error, ErrorKind, Live, Message, Rate};
 
-use super::handoff::{Handoff, Run};
+use super::acks::{Member, Tracker};
+use super::handoff::Handoff;
+use super::machine::Run;
 use super::quota::KeyQuota;
-use super::reroute::Outbox;
 use crate::Record;
 
 /// A stream of [`Record`]s, from [`SourceBuilder::connect`](crate::SourceBuilder::connect).
@@ -26,7 +27,8 @@ pub struct KafkaSource {
 pub(super) struct Reader {
     intake: Intake,
     handoff: Arc<Handoff>,
-    run: Option<Run>,
+    member: Arc<Member>,
+    run: Option<(Run, Arc<Tracker>)>,
     quota: Option<(Live<Rate>, KeyQuota)>,
 }
 
@@ -77,18 +79,24 @@ impl AloStream for KafkaSource {
 
     fn holds(&self, assignment: &Assignment) -> bool {
         self.readers.iter().any(|reader| {
-            let left = reader.run.as_ref().filter(|run| !run.indices.is_empty());
-            left.is_some_and(|run| run.assignment() == assignment)
+            let is_left = |run: &Run| !run.indices.is_empty() && run.assignment() == assignment;
+            reader.run.as_ref().is_some_and(|(run, _)| is_left(run))
                 || reader.handoff.holds(assignment)
         })
     }
 }
 
 impl Reader {
-    pub(super) fn new(intake: Intake, handoff: Arc<Handoff>, quota: Option<Live<Rate>>) -> Self {
+    pub(super) fn new(
+        intake: Intake,
+        handoff: Arc<Handoff>,
+        member: Arc<Member>,
+        quota: Option<Live<Rate>>,
+    ) -> Self {
         Self {
             intake,
             handoff,
+            member,
             run: None,
             quota: quota.map(|rate| (rate, KeyQuota::default())),
         }
@@ -101,35 +109,54 @@ impl Reader {
             if !ready!(self.intake.poll_open(cx)) {
                 return Poll::Ready(None);
             }
-            let current = self
-                .run
-                .as_mut()
-                .filter(|run| run.assignment().is_current());
-            let Some((index, run)) = current.and_then(|run| Some((run.indices.next()?, run)))
-            else {
+            let current = self.run.as_mut();
+            let current = current.filter(|(run, _)| run.assignment().is_current());
+            let next = current.and_then(|(run, tracker)| Some((run.indices.next()?, run, tracker)));
+            let Some((index, run, tracker)) = next else {
                 self.run = None;
-                self.run = ready!(self.handoff.poll_run(cx));
-                if self.run.is_none() {
-                    self.intake.exhaust();
+                match ready!(self.handoff.poll_run(cx)) {
+                    Some(run) => {
+                        let tracker = Tracker::new(&self.member, &run);
+                        self.run = Some((run, tracker));
+                    }
+                    None => self.intake.exhaust(),
                 }
                 continue;
             };
-            let (record, tracker) = (Record::new(&run.chunk, index), &run.tracker);
-            tracker.slots.hand_out(index);
+            let (record, is_whole) = (
+                Record::new(&run.chunk, index),
+                !run.chunk.lacks_headers(index),
+            );
+            run.slots.hand_out(index);
             if let Some((rate, quota)) = &mut self.quota
-                && let Some(key) = record.key().filter(|_| tracker.tenure.role.is_main())
+                && let Some(key) = record
+                    .key()
+                    .filter(|_| run.tenure.role.is_main() && is_whole)
                 && !quota.admit(key, &rate.get(), Instant::now())
             {
-                let write = (tracker.tenure.member.policy).shape(&record, &tracker.tenure.role);
-                Outbox::post(&tracker.tenure, &tracker.slots, index, write);
+                let write = self.member.policy.shape(&record, &run.tenure.role);
+                self.member
+                    .outbox
+                    .post(&run.tenure, &run.slots, index, write);
                 continue;
             }
-            let ack = Ack::new(Arc::<super::tracker::Tracker>::clone(tracker), index as u64);
-            return Poll::Ready(Some(self.intake.deliver(record, ack)));
+            let ack = Ack::new(Arc::<Tracker>::clone(tracker), index as u64);
+            let message = self.intake.deliver(record, ack);
+            if is_whole {
+                return Poll::Ready(Some(message));
+            }
+            message.nack(unreadable_headers());
         }
         cx.waker().wake_by_ref();
         Poll::Pending
     }
+}
+
+/// Permanent, since a retry would be a copy with no headers.
+#[cold]
+fn unreadable_headers() -> Error {
+    let text = "the record's headers cannot be read: they are malformed, or more than 100,000";
+    Error::new(ErrorKind::Codec, text).into_permanent()
 }
 
 impl fmt::Debug for KafkaSource {

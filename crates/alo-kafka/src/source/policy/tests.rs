@@ -2,8 +2,7 @@ use alo::ErrorKind;
 use proptest::prelude::*;
 
 use super::*;
-
-const SECOND: Duration = Duration::from_secs(1);
+use crate::source::machine::until_due;
 
 fn policy(delays_in_millis: &[u64]) -> Policy {
     Policy {
@@ -72,7 +71,7 @@ fn the_headers_of_version_1_are_read_and_written() {
     );
     for (attempts, millis) in [(0, 0), (1, 500), (2, 30_000)] {
         let record = read_back(&stored[attempts]);
-        assert!(policy.is_ours(record.header(headers::GROUP)));
+        assert_eq!(text(&record, headers::GROUP), policy.group);
         assert_eq!(record.failed_attempts() as usize, attempts);
         let wait = until_due(record.header(headers::DUE), now());
         assert_eq!(wait, Duration::from_millis(millis));
@@ -125,20 +124,6 @@ fn a_record_read_from_a_main_topic_gets_that_as_its_origin() {
     let replayed = Record::builder("orders").header(headers::ORIGIN_TOPIC, "elsewhere");
     let written = fail(&policy(&[]), &replayed.build(), &failure()).unwrap();
     assert_eq!(text(&read_back(&written), headers::ORIGIN_TOPIC), "orders");
-}
-
-#[test]
-fn only_another_groups_records_are_passed_over() {
-    let policy = policy(&[1000]);
-    assert!(policy.is_ours(Some(b"billing")) && policy.is_ours(None));
-    assert!(!policy.is_ours(Some(b"billing-2")));
-}
-
-#[test]
-fn a_wait_far_beyond_the_longest_delay_is_overlong() {
-    let policy = policy(&[1000, 3_600_000]);
-    assert!(!policy.is_overlong(SECOND * 3_630));
-    assert!(policy.is_overlong(SECOND * 3_700));
 }
 
 #[test]
@@ -196,7 +181,7 @@ proptest! {
         let record = Record::builder("orders-retry");
         let mut record = given.into_iter().fold(record, |r, (n, v)| r.header(n, v)).build();
         let policy = policy(&[1000, 1000]);
-        policy.is_overlong(until_due(record.header(headers::DUE), now()));
+        until_due(record.header(headers::DUE), now());
         for _ in 0..3 {
             if record.topic() != "orders-dlq" {
                 record = read_back(&fail(&policy, &record, &failure()).unwrap());

@@ -1,0 +1,75 @@
+use std::fmt;
+
+/// An error from the client or a broker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Failure {
+    pub(crate) code: Code,
+    pub(crate) text: String,
+}
+
+/// The errors that are told apart. They have librdkafka's names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Code {
+    AllBrokersDown,
+    AssignPartitions,
+    AssignmentLost,
+    Authentication,
+    AutoOffsetReset,
+    BadCompression,
+    BadMessage,
+    Fatal,
+    FencedInstanceId,
+    GroupAuthorizationFailed,
+    GroupMaxSizeReached,
+    InconsistentGroupProtocol,
+    InvalidDifferentRecord,
+    InvalidGroupId,
+    InvalidMessage,
+    InvalidRecord,
+    InvalidSessionTimeout,
+    InvalidTimestamp,
+    InvalidTopic,
+    LogTruncation,
+    MessageBatchTooLarge,
+    MessageSizeTooLarge,
+    NotImplemented,
+    OffsetMetadataTooLarge,
+    PartitionEof,
+    PurgeInflight,
+    PurgeQueue,
+    QueueFull,
+    Ssl,
+    TopicAuthorizationFailed,
+    UnknownPartition,
+    UnknownTopic,
+    UnknownTopicOrPartition,
+    UnreleasedInstanceId,
+    UnsupportedCompressionType,
+    Other,
+}
+
+impl Failure {
+    pub(crate) fn new(code: Code, text: impl Into<String>) -> Self {
+        let text = text.into();
+        Self { code, text }
+    }
+
+    /// Whether it says that a topic is not there, or not for us.
+    pub(crate) fn is_missing(&self) -> bool {
+        matches!(
+            self.code,
+            Code::UnknownTopicOrPartition
+                | Code::UnknownTopic
+                | Code::InvalidTopic
+                | Code::TopicAuthorizationFailed
+        )
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl std::error::Error for Failure {}

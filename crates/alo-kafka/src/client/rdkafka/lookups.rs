@@ -1,0 +1,88 @@
+//! The answers to a source's questions. Each of these blocks.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+
+use super::client::Client;
+use super::list::Element;
+use crate::client::{Answer, Code, Commit, Edge, Failure, PartitionId, Position, Query};
+
+/// How long one request may take while a pipeline runs. It is tried again afterwards.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) fn answer(
+    client: &Arc<Client>,
+    group: &str,
+    peer_groups: &[ClientConfig],
+    query: Query,
+) -> Result<Answer, Failure> {
+    Ok(match query {
+        Query::Names => Answer::Names(topic_names(client, REQUEST_TIMEOUT)?),
+        Query::Topics(names) => Answer::Topics(client.describe(&names, REQUEST_TIMEOUT)?),
+        Query::Commits { of, peers } => {
+            let of: Vec<_> = of.iter().map(Element::of).collect();
+            let own = commits(client, group, &of)?;
+            let mut theirs = Vec::new();
+            for peer in peer_groups.iter().filter(|_| peers) {
+                let group = peer.get("group.id").unwrap_or_default();
+                theirs.extend(commits(&*Client::observer(peer)?, group, &of)?);
+            }
+            Answer::Commits { own, peers: theirs }
+        }
+        Query::Offsets(of) => Answer::Offsets(edges(client, &of, REQUEST_TIMEOUT)?),
+        Query::Unowned(topics) => Answer::Unowned(unowned(client, group, &topics)?),
+    })
+}
+
+pub(crate) fn topic_names(client: &Client, timeout: Duration) -> Result<Vec<Arc<str>>, Failure> {
+    let names = client.all_topics(timeout)?;
+    Ok(names.into_iter().map(Arc::from).collect())
+}
+
+pub(crate) fn edges(
+    client: &Client,
+    of: &[(PartitionId, Edge)],
+    timeout: Duration,
+) -> Result<Vec<(PartitionId, Position)>, Failure> {
+    let ask = |(partition, edge): &(PartitionId, Edge)| Element {
+        offset: match edge {
+            Edge::Start => Element::START,
+            Edge::End => Element::END,
+        },
+        ..Element::of(partition)
+    };
+    let found = client.offsets(&of.iter().map(ask).collect::<Vec<_>>(), timeout)?;
+    if found.iter().any(|edge| edge.offset < 0) {
+        return Err(Failure::new(Code::Other, "a broker gave no offset"));
+    }
+    Ok(found.iter().map(|e| (e.id(), e.position())).collect())
+}
+
+fn commits(client: &Client, group: &str, of: &[Element]) -> Result<Vec<Commit>, Failure> {
+    let found = client.committed(of, REQUEST_TIMEOUT).map_err(|failure| {
+        let text = format!("cannot look up the commits of the group `{group}`: {failure}");
+        Failure { text, ..failure }
+    })?;
+    Ok(found.into_iter().filter_map(Element::into_commit).collect())
+}
+
+fn unowned(
+    client: &Arc<Client>,
+    group: &str,
+    topics: &[Arc<str>],
+) -> Result<Option<Vec<PartitionId>>, Failure> {
+    let topics = client.describe(topics, REQUEST_TIMEOUT)?;
+    let Some(owned) = client.owned_partitions(group, REQUEST_TIMEOUT)? else {
+        return Ok(None);
+    };
+    let (owned, mut unowned) = (HashSet::<_>::from_iter(owned), Vec::new());
+    for topic in topics {
+        let indexes = 0..topic.layout?.partitions;
+        let all = indexes.map(|index| PartitionId::new(Arc::clone(&topic.name), index));
+        unowned.extend(all.filter(|partition| !owned.contains(partition)));
+    }
+    Ok(Some(unowned))
+}

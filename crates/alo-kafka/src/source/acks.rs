@@ -1,0 +1,112 @@
+//! Where the acks of a source's records arrive.
+
+use std::sync::Arc;
+
+use alo::adapter::{Acknowledger, Assignment, Link};
+use alo::{Error, Outcome};
+
+use super::machine::{Run, Slots, Tenure, Verdict};
+use super::outbox::Outbox;
+use super::policy::{Action, Policy};
+use crate::background::Doorbell;
+use crate::record::Chunk;
+use crate::{Record, SYSTEM};
+
+/// What all the acks of one consumer share.
+pub(super) struct Member {
+    pub(super) link: Link,
+    pub(super) doorbell: Arc<Doorbell>,
+    pub(super) policy: Policy,
+    pub(super) outbox: Outbox,
+}
+
+impl Member {
+    pub(super) fn new(link: Link, doorbell: Arc<Doorbell>, policy: Policy) -> Arc<Self> {
+        Arc::new(Self {
+            outbox: Outbox::new(link.clone(), Arc::clone(&doorbell)),
+            link,
+            doorbell,
+            policy,
+        })
+    }
+}
+
+/// The acknowledger of one run of records. A record's token is its index in the chunk.
+pub(super) struct Tracker {
+    member: Arc<Member>,
+    tenure: Arc<Tenure>,
+    slots: Arc<Slots>,
+    /// The records, kept only if a nack may have to write one.
+    chunk: Option<Arc<Chunk>>,
+    inherited_end: Option<i64>,
+}
+
+impl Tracker {
+    pub(super) fn new(member: &Arc<Member>, run: &Run) -> Arc<Self> {
+        Arc::new(Self {
+            member: Arc::clone(member),
+            tenure: Arc::clone(&run.tenure),
+            slots: Arc::clone(&run.slots),
+            chunk: member.policy.writes_nacks().then(|| Arc::clone(&run.chunk)),
+            inherited_end: run.inherited_end,
+        })
+    }
+
+    #[cold]
+    fn released(&self, index: usize) {
+        // At once, so that the key's later records cannot overtake this one. It wakes the driver.
+        self.tenure.assignment.revoke();
+        self.slots.settle(index, Verdict::Released);
+    }
+
+    #[cold]
+    fn nacked(&self, index: usize, error: Error) {
+        let Self { member, tenure, .. } = self;
+        if tenure.assignment.is_cancelled() {
+            return self.slots.settle(index, Verdict::Released);
+        }
+        let record = self.chunk.as_ref().map(|chunk| Record::new(chunk, index));
+        match member.policy.on_nack(record.as_ref(), &tenure.role, &error) {
+            Action::Write(write) => member.outbox.post(tenure, &self.slots, index, write),
+            Action::Skip => {
+                tracing::warn!(%error, "skipping a record that failed");
+                metrics::counter!("alo_skipped_total", "system" => SYSTEM).increment(1);
+                self.slots.settle(index, Verdict::Done);
+            }
+            Action::Fail => {
+                member.link.fail(error);
+                self.slots.settle(index, Verdict::Failed);
+            }
+        }
+    }
+}
+
+impl Acknowledger for Tracker {
+    #[inline]
+    fn settle(&self, token: u64, outcome: Outcome) {
+        match outcome {
+            Outcome::Acked => self.slots.settle(token as usize, Verdict::Done),
+            Outcome::Nacked(error) => self.nacked(token as usize, error),
+            Outcome::Released => self.released(token as usize),
+        }
+    }
+
+    #[inline]
+    fn assignment(&self, _: u64) -> Option<&Assignment> {
+        Some(&self.tenure.assignment)
+    }
+
+    fn position(&self, token: u64) -> u64 {
+        self.slots.offset(token as usize).cast_unsigned()
+    }
+
+    #[inline]
+    fn is_retry(&self, _: u64) -> bool {
+        !self.tenure.role.is_main()
+    }
+
+    #[inline]
+    fn is_redelivered(&self, token: u64) -> bool {
+        (self.inherited_end).is_some_and(|end| self.slots.offset(token as usize) < end)
+    }
+}

@@ -1,0 +1,190 @@
+//! Sends commits, one at a time so that a retry inside the client cannot reorder them.
+
+use std::time::{Duration, Instant};
+
+use alo::{Error, ErrorKind};
+
+use super::checkpoint::{Format, Owed};
+use super::context::Context;
+use super::metadata::{MAX_BYTES, MAX_STAMP_BYTES};
+use super::partition::{Partition, Partitions};
+use crate::SYSTEM;
+use crate::client::{Code, Failure, PartitionId, Request};
+
+/// The wait after a failure. It doubles with each, for commits that nobody is waiting for.
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+/// How long a partition's leaving waits for a commit that saves no work.
+const UPKEEP_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Committer {
+    format: Format,
+    /// The length of the longest metadata in the commit that is under way.
+    in_flight: Option<usize>,
+    sent_at: Instant,
+    progress_sent_at: Instant,
+    /// Why the last commit failed, and how many have in a row.
+    failure: Option<(Failure, u32)>,
+    /// Why finished work was left uncommitted while the source was ending.
+    shortfall: Option<String>,
+}
+
+impl Committer {
+    pub(super) fn new(cx: &Context) -> Self {
+        let remembers = cx.settings.options.remember_acks;
+        let max_bytes = if remembers { MAX_BYTES } else { 0 };
+        Self {
+            format: Format::Stamped { max_bytes },
+            in_flight: None,
+            sent_at: cx.steady(),
+            progress_sent_at: cx.steady(),
+            failure: None,
+            shortfall: None,
+        }
+    }
+
+    pub(super) fn format(&self) -> Format {
+        self.format
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
+    /// Partitions have gone with finished work that is not committed.
+    pub(super) fn gave_up(&mut self, were_lost: bool, cx: &Context) {
+        if cx.is_ending() {
+            self.shortfall = Some(match &self.failure {
+                _ if were_lost => "the group has given this member's partitions to others".into(),
+                Some((failure, _)) => failure.text.clone(),
+                None => "the broker did not answer in time".into(),
+            });
+        }
+    }
+
+    /// How the source ends, as far as commits go.
+    pub(super) fn verdict(&self) -> Result<(), Error> {
+        let what = "the last commit failed, so finished records will be delivered again";
+        let failed = |cause| Err(Error::new(ErrorKind::Commit, format!("{what}: {cause}")));
+        self.shortfall.as_ref().map_or(Ok(()), failed)
+    }
+
+    pub(super) fn forget_client(&mut self) {
+        (self.in_flight, self.failure) = (None, None);
+    }
+
+    /// Commits progress on the interval, starts at once, and the rest now and then.
+    pub(super) fn advance(&mut self, partitions: &mut Partitions, ticks: bool, cx: &mut Context) {
+        let is_due =
+            ticks && cx.since(self.progress_sent_at) >= cx.settings.options.commit_interval;
+        let failures = self.failure.as_ref().map(|(_, count)| *count);
+        let rest = failures.map_or(Duration::ZERO, |count| RETRY_AFTER * (1 << count.min(4)));
+        let needs_upkeep = |held: &Partition| held.checkpoint.needs_upkeep(cx.steady());
+        if is_due || cx.since(self.sent_at) >= rest && partitions.iter().any(needs_upkeep) {
+            self.send(partitions, is_due, cx);
+        }
+    }
+
+    /// Commits now, and again after a failure. Returns whether there is no more to wait for, for the
+    /// partitions that have been leaving `since` then.
+    pub(super) fn flush(
+        &mut self,
+        partitions: &mut Partitions,
+        since: Instant,
+        cx: &mut Context,
+    ) -> bool {
+        let was_refused = self.failure.is_some() && !self.is_busy() && self.sent_at >= since;
+        match self.owed(partitions, cx) {
+            Owed::Nothing => return true,
+            Owed::Upkeep if was_refused || cx.since(since) >= UPKEEP_PATIENCE => return true,
+            Owed::Upkeep | Owed::Progress => {}
+        }
+        if self.failure.is_none() || cx.since(self.sent_at) >= RETRY_AFTER {
+            self.send(partitions, true, cx);
+        }
+        cx.wake_soon();
+        false
+    }
+
+    /// The most that any leaving partition is owed.
+    pub(super) fn owed(&self, partitions: &Partitions, cx: &Context) -> Owed {
+        let owed = partitions.leaving().filter_map(|held| {
+            let wanted = held.commit(self.format)?;
+            Some(held.checkpoint.owed(&wanted, cx.steady()))
+        });
+        owed.max().unwrap_or(Owed::Nothing)
+    }
+
+    fn send(&mut self, partitions: &mut Partitions, with_progress: bool, cx: &mut Context) {
+        if self.is_busy() {
+            return;
+        }
+        let now = cx.steady();
+        if with_progress {
+            self.progress_sent_at = now;
+        }
+        let mut commits = Vec::new();
+        for held in partitions.iter_mut() {
+            if (with_progress || held.checkpoint.needs_upkeep(now))
+                && let Some(wanted) = held.commit(self.format)
+            {
+                commits.extend(held.checkpoint.begin_saving(wanted, with_progress, now));
+            }
+        }
+        self.in_flight = commits.iter().map(|commit| commit.metadata.len()).max();
+        if self.is_busy() {
+            self.sent_at = now;
+            cx.request(Request::Commit(commits));
+        }
+    }
+
+    pub(super) fn answered(
+        &mut self,
+        refused: &[(PartitionId, Failure)],
+        partitions: &mut Partitions,
+        cx: &Context,
+    ) {
+        let longest = self.in_flight.take().unwrap_or_default();
+        for (partition, _) in refused {
+            if let Some(held) = partitions.get_mut(partition) {
+                held.checkpoint.end_saving(false, cx.steady());
+            }
+        }
+        for held in partitions.iter_mut() {
+            held.checkpoint.end_saving(true, cx.steady());
+        }
+
+        let before = self.failure.take();
+        let Some((partition, failure)) = refused.first() else {
+            return;
+        };
+        metrics::counter!("alo_commit_failures_total", "system" => SYSTEM).increment(1);
+        let is_too_large = |(_, why): &(_, Failure)| why.code == Code::OffsetMetadataTooLarge;
+        if refused.iter().any(is_too_large) {
+            self.save_less(longest);
+        } else if before.as_ref().is_none_or(|(f, _)| f.code != failure.code) {
+            tracing::warn!(%partition, error = %failure, "a commit failed and will be tried again");
+        }
+        let count = before.map_or(0, |(_, count)| count.saturating_add(1));
+        self.failure = Some((failure.clone(), count));
+    }
+
+    /// The broker refuses the offset along with its metadata.
+    fn save_less(&mut self, refused_bytes: usize) {
+        self.format = match self.format {
+            Format::Stamped { max_bytes } if max_bytes >= refused_bytes => {
+                let max_bytes = max_bytes / 8;
+                tracing::warn!(max_bytes, "the broker caps commit metadata: saving less");
+                Format::Stamped { max_bytes }
+            }
+            _ => {
+                tracing::warn!(
+                    "the broker's `offset.metadata.max.bytes` is below {MAX_STAMP_BYTES}: commits \
+                     cannot say which topic they are for, so a topic that is created again or grows \
+                     while no member runs may have records skipped"
+                );
+                Format::Bare
+            }
+        };
+    }
+}

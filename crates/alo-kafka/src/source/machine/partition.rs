@@ -1,0 +1,316 @@
+//! One assigned partition.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use alo::adapter::Supply;
+
+use super::checkpoint::{Checkpoint, Format};
+use super::context::Context;
+use super::feed::{Continuity, Feed};
+use super::figures::Figures;
+use super::ledger::{Ledger, Resume};
+use super::slots::Slots;
+use super::start::Start;
+use super::subscription::Kind;
+use super::tenure::{Run, Tenure};
+use crate::client::{Commit, PartitionId, Position};
+use crate::record::ChunkWriter;
+use crate::{SYSTEM, headers};
+
+/// A record that is always released must not make its partition spin.
+const MIN_TENURE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Reading,
+    /// Work that has started may finish, and then reading starts again at the commit. What is
+    /// fetched meanwhile is thrown away.
+    Rewinding {
+        since: Instant,
+    },
+    /// Being revoked or closed.
+    Leaving,
+}
+
+pub(super) struct Partition {
+    pub(super) id: PartitionId,
+    pub(super) tenure: Arc<Tenure>,
+    pub(super) ledger: Ledger,
+    pub(super) feed: Feed,
+    pub(super) checkpoint: Checkpoint,
+    /// Read, but held back, not yet due, over the shaping rate, or waiting for the start's commit.
+    pub(super) waiting: VecDeque<Run>,
+    phase: Phase,
+    tenure_began: Instant,
+    /// Where the log now differs from what this tenure has read.
+    cut: Option<Position>,
+    figures: Figures,
+}
+
+impl Partition {
+    pub(super) fn new(start: Start, format: Format, cx: &Context) -> Self {
+        let (id, now) = (start.partition, cx.steady());
+        let name = alo::Partition::of_topic(SYSTEM, Arc::clone(&id.topic), id.index);
+        let tenure = Tenure::new(cx.assign(name), cx.settings.subscription.role(&id.topic));
+        if start.from_start {
+            tenure.assignment.set_from_start();
+        }
+        let untouched_at = start.from_start.then_some(start.resume.position.offset);
+        let mut new = Self {
+            id,
+            tenure,
+            ledger: Ledger::new(start.resume),
+            feed: Feed::default(),
+            checkpoint: Checkpoint::new(start.stamp, untouched_at, start.saved, now),
+            waiting: VecDeque::new(),
+            phase: Phase::Reading,
+            tenure_began: now,
+            cut: None,
+            figures: Figures::new(now),
+        };
+        new.checkpoint.anchor_if_saved(new.commit(format).as_ref());
+        new
+    }
+
+    pub(super) fn is_rewinding(&self) -> bool {
+        matches!(self.phase, Phase::Rewinding { .. })
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.phase == Phase::Leaving
+    }
+
+    pub(super) fn has_delivered(&self, end: i64) -> bool {
+        // A start may lie beyond a cut, and that is known only once the client has answered.
+        self.feed.has_flowed()
+            && self.tenure.assignment.is_current()
+            && self.ledger.delivered() >= end
+    }
+
+    pub(super) fn leave(&mut self) {
+        self.retire(Phase::Leaving);
+    }
+
+    /// Nothing new starts on its records from now on.
+    fn retire(&mut self, phase: Phase) {
+        self.tenure.assignment.revoke();
+        self.waiting.clear();
+        self.phase = phase;
+    }
+
+    /// A message that is kept keeps its assignment alive, and `health` would go on counting it.
+    fn end_tenure(&self) {
+        let assignment = &self.tenure.assignment;
+        assignment.cancel();
+        assignment.report(|progress| *progress = Default::default());
+    }
+
+    fn resume_at(&self, max_ranges: usize) -> Resume {
+        let resume = self.ledger.resume_at(max_ranges);
+        match self.cut {
+            Some(cut) if cut.offset < resume.position.offset => Resume::at(cut),
+            Some(_) => Resume::at(resume.position),
+            None => resume,
+        }
+    }
+
+    /// What the group should have now.
+    pub(super) fn commit(&self, format: Format) -> Option<Commit> {
+        let resume = self.resume_at(format.max_ranges());
+        self.checkpoint.commit(&self.id, resume, format)
+    }
+
+    pub(super) fn seek(&mut self, cx: &mut Context) {
+        if self.phase == Phase::Reading {
+            self.feed.seek(&self.id, self.ledger.position(), cx);
+        }
+    }
+
+    /// Begins a rewind if the assignment has ended, be it for a release or at an operator's word,
+    /// and moves one on.
+    pub(super) fn rewind(&mut self, cx: &mut Context) {
+        if self.phase == Phase::Reading && !self.tenure.assignment.is_current() {
+            self.retire(Phase::Rewinding { since: cx.steady() });
+        }
+        let Phase::Rewinding { since } = self.phase else {
+            return;
+        };
+        let options = cx.settings.options;
+        let is_at_work = self.tenure.is_busy() && cx.since(since) < options.revoke_grace;
+        if is_at_work || cx.since(self.tenure_began) < MIN_TENURE {
+            return cx.wake_soon();
+        }
+        self.end_tenure();
+        let resume = self.resume_at(if options.remember_acks { usize::MAX } else { 0 });
+        tracing::debug!(partition = %self.id, ?resume, "rewinding");
+        let assignment = cx.assign(self.tenure.assignment.partition().clone());
+        self.tenure = Tenure::new(assignment, self.tenure.role.clone());
+        (self.phase, self.tenure_began, self.cut) = (Phase::Reading, cx.steady(), None);
+        (self.ledger, self.feed) = (Ledger::new(resume), Feed::default());
+        self.figures = Figures::new(cx.steady());
+    }
+
+    /// Whether what the client has at `offset` comes next.
+    fn follows(&mut self, offset: i64, epoch: Option<i32>, cx: &Context) -> bool {
+        if self.phase != Phase::Reading {
+            return false;
+        }
+        let position = self.ledger.position();
+        let continuity = self.feed.judge(position, offset, epoch);
+        if continuity == Continuity::WentBack {
+            let (partition, from) = (&self.id, position.offset);
+            tracing::warn!(%partition, from, to = offset, "the log went back: reading it again");
+            self.cut = Some(Position::new(offset, epoch.unwrap_or(position.epoch)));
+            self.checkpoint.unanchor();
+            self.retire(Phase::Rewinding { since: cx.steady() });
+        }
+        continuity == Continuity::Follows
+    }
+
+    /// Gives those of the records that are to be handed out.
+    pub(super) fn take_records(
+        &mut self,
+        records: ChunkWriter,
+        epoch: i32,
+        cx: &Context,
+    ) -> Option<Run> {
+        if !self.follows(records.first_offset()?, Some(epoch), cx) {
+            return None;
+        }
+        let (tenure, ledger) = (Arc::clone(&self.tenure), &mut self.ledger);
+        let name = tenure.assignment.partition().clone();
+        let mut chunk = records.finish(name, tenure.role.kind == Kind::Retry);
+        let next = Position::new(chunk.entries.last()?.offset.saturating_add(1), epoch);
+        ledger.enter_epoch(epoch);
+        let inherited_end = ledger.inherited_end();
+        if inherited_end.is_some() {
+            chunk.retain(|_, entry| !ledger.was_done(entry.offset));
+        }
+        if !tenure.role.is_main() {
+            // One for no group is ours, since handling it twice is better than never.
+            let is_ours = |group: &[u8]| group == cx.settings.group.as_bytes();
+            chunk.retain(|chunk, entry| chunk.header(entry, headers::GROUP).is_none_or(is_ours));
+        }
+        if self.figures.drained_at.take().is_some() {
+            tenure.assignment.set_supply(Supply::Backlog);
+        }
+        if chunk.entries.is_empty() {
+            ledger.read_to(next, None);
+            return None;
+        }
+        let slots = Arc::new(Slots::new(chunk.entries.iter().map(|e| e.offset), epoch));
+        ledger.read_to(next, Some(Arc::clone(&slots)));
+        Some(Run {
+            tenure,
+            indices: 0..chunk.entries.len(),
+            chunk: Arc::new(chunk),
+            slots,
+            inherited_end,
+        })
+    }
+
+    pub(super) fn reach_end(
+        &mut self,
+        offset: i64,
+        epoch: Option<i32>,
+        high_watermark: Option<i64>,
+        cx: &Context,
+    ) {
+        if !self.follows(offset, epoch, cx) {
+            return;
+        }
+        if offset > self.ledger.position().offset {
+            // The last record's epoch may have ended in the gap, and would then show a false cut.
+            let epoch = epoch.unwrap_or(Position::NO_EPOCH);
+            self.ledger.enter_epoch(epoch);
+            self.ledger.read_to(Position::new(offset, epoch), None);
+        }
+        self.figures.drained_at = high_watermark.max(Some(offset));
+    }
+
+    /// Updates the figures for `health` and windows. `flowing` is whether the client's records
+    /// are being read: if not, there may be more than it has shown.
+    pub(super) fn report(&mut self, high_watermark: Option<i64>, flowing: bool, cx: &Context) {
+        self.ledger.tidy();
+        let (assignment, ledger) = (&self.tenure.assignment, &self.ledger);
+        let is_drained = if self.waiting.is_empty() {
+            self.figures.is_drained(high_watermark)
+        } else {
+            // Retries that are not due must not hold windows open for their whole delay.
+            self.tenure.role.kind == Kind::Retry && !assignment.is_held()
+        };
+        assignment.set_supply(if is_drained && flowing {
+            Supply::Drained
+        } else {
+            Supply::Backlog
+        });
+        let unread = high_watermark.map(|high| (high - ledger.position().offset).max(0));
+        let oldest = self.figures.oldest_pending_since(ledger, cx.steady());
+        assignment.report(|progress| {
+            progress.pending = ledger.pending();
+            progress.lag = unread.map(|unread| unread.cast_unsigned() + ledger.unfinished());
+            progress.committed = self.checkpoint.saved_offset().map(i64::cast_unsigned);
+            progress.oldest_unsettled = oldest.map(Into::into);
+        });
+    }
+}
+
+/// The assigned partitions, sorted.
+#[derive(Default)]
+pub(super) struct Partitions(Vec<Partition>);
+
+impl Partitions {
+    fn search(&self, id: &PartitionId) -> Result<usize, usize> {
+        self.0.binary_search_by(|held| held.id.cmp(id))
+    }
+
+    pub(super) fn get(&self, id: &PartitionId) -> Option<&Partition> {
+        self.search(id).ok().map(|at| &self.0[at])
+    }
+
+    pub(super) fn get_mut(&mut self, id: &PartitionId) -> Option<&mut Partition> {
+        self.search(id).ok().map(|at| &mut self.0[at])
+    }
+
+    pub(super) fn insert(&mut self, partition: Partition) {
+        match self.search(&partition.id) {
+            Ok(at) => std::mem::replace(&mut self.0[at], partition).end_tenure(),
+            Err(at) => self.0.insert(at, partition),
+        }
+    }
+
+    pub(super) fn as_mut_slice(&mut self) -> &mut [Partition] {
+        &mut self.0
+    }
+
+    pub(super) fn iter(&self) -> std::slice::Iter<'_, Partition> {
+        self.0.iter()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> std::slice::IterMut<'_, Partition> {
+        self.0.iter_mut()
+    }
+
+    pub(super) fn leaving(&self) -> impl Iterator<Item = &Partition> {
+        self.iter().filter(|held| held.is_leaving())
+    }
+
+    /// Every partition leaves, and its commit is to be made once more however young it is.
+    pub(super) fn leave_all(&mut self, now: Instant) {
+        for held in self.iter_mut() {
+            held.leave();
+            held.checkpoint.refresh_by(now);
+        }
+    }
+
+    pub(super) fn remove_leaving(&mut self) {
+        self.leaving().for_each(Partition::end_tenure);
+        self.0.retain(|held| !held.is_leaving());
+    }
+
+    pub(super) fn abandon_all(&mut self) {
+        self.0.drain(..).for_each(|held| held.end_tenure());
+    }
+}

@@ -1,0 +1,57 @@
+//! What the user has chosen.
+
+use std::time::Duration;
+
+use alo::{Live, Rate};
+
+use super::subscription::Subscription;
+
+pub(crate) struct Settings {
+    pub(crate) subscription: Subscription,
+    pub(crate) options: Options,
+    pub(crate) reset: Reset,
+    /// How often the topics are looked up.
+    pub(crate) refresh_interval: Duration,
+    /// Whether the member is static under the classic protocol, so that the broker gives it its old
+    /// partitions back when it joins.
+    pub(crate) keeps_assignment: bool,
+    /// The group that retries and shaped records must be for.
+    pub(crate) group: String,
+    pub(crate) longest_retry_delay: Duration,
+    pub(crate) shaping_rate: Option<Live<Rate>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Options {
+    pub(crate) remember_acks: bool,
+    pub(crate) revoke_grace: Duration,
+    pub(crate) commit_interval: Duration,
+}
+
+/// `auto.offset.reset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reset {
+    Earliest,
+    Latest,
+    Error,
+}
+
+#[cfg(test)]
+impl Settings {
+    pub(crate) fn for_tests(reset: Reset) -> Self {
+        Self {
+            subscription: Subscription::default(),
+            options: Options {
+                remember_acks: false,
+                revoke_grace: Duration::from_secs(10),
+                commit_interval: Duration::from_secs(1),
+            },
+            reset,
+            refresh_interval: Duration::from_secs(30),
+            keeps_assignment: false,
+            group: "group".to_owned(),
+            longest_retry_delay: Duration::ZERO,
+            shaping_rate: None,
+        }
+    }
+}

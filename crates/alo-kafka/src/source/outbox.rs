@@ -1,0 +1,132 @@
+//! Retry, dead-letter and shaping writes. The driver sends them, so they wait for nothing downstream.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::Context;
+
+use alo::adapter::Link;
+use alo::{Alo, Error, ErrorKind, Origin, decorate};
+use futures::Sink;
+use parking_lot::Mutex;
+
+use super::machine::{Slots, Tenure, Verdict};
+use super::policy::Write;
+use crate::background::Doorbell;
+use crate::{KafkaSink, Outgoing, SYSTEM};
+
+/// A nack cannot wait, so the queue has no bound. Instead the driver reads no more while this many
+/// writes wait for room in the producer.
+const BACKLOG: usize = 1000;
+
+pub(super) struct Outbox {
+    /// `None` once the driver has ended.
+    queue: Mutex<Option<VecDeque<Alo<Outgoing>>>>,
+    waiting: AtomicUsize,
+    link: Link,
+    doorbell: Arc<Doorbell>,
+}
+
+impl Outbox {
+    pub(super) fn new(link: Link, doorbell: Arc<Doorbell>) -> Self {
+        Self {
+            queue: Mutex::new(Some(VecDeque::new())),
+            waiting: AtomicUsize::new(0),
+            link,
+            doorbell,
+        }
+    }
+
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.waiting.load(SeqCst) >= BACKLOG
+    }
+
+    /// The record at `index` is done once the write is confirmed, and not before.
+    pub(super) fn post(
+        &self,
+        tenure: &Arc<Tenure>,
+        slots: &Arc<Slots>,
+        index: usize,
+        write: Write,
+    ) {
+        let Write {
+            mut record,
+            counter,
+        } = write;
+        if let Some(context) = decorate::Context::current() {
+            record.carry(&context);
+        }
+        tenure.writes.fetch_add(1, SeqCst);
+        let original = Arc::new(Original {
+            link: self.link.clone(),
+            tenure: Arc::clone(tenure),
+            slots: Arc::clone(slots),
+            index,
+        });
+        let confirmed = Arc::clone(&original);
+        let message = Alo::with_callbacks(
+            record,
+            move || {
+                metrics::counter!(counter, "system" => SYSTEM).increment(1);
+                confirmed.settle(Verdict::Done);
+            },
+            move |error| original.failed(error),
+        );
+        let mut queue = self.queue.lock();
+        let Some(open) = &mut *queue else {
+            drop(queue);
+            return message.release();
+        };
+        open.push_back(message);
+        self.waiting.store(open.len(), SeqCst);
+        drop(queue);
+        self.doorbell.ring();
+    }
+
+    /// Sends as many as the sink has room for.
+    pub(super) fn pump(&self, sink: &mut KafkaSink, cx: &mut Context<'_>) -> Result<(), Error> {
+        while Pin::new(&mut *sink).poll_ready(cx)?.is_ready() && self.waiting.load(SeqCst) > 0 {
+            let next = self.queue.lock().as_mut().and_then(|queue| {
+                self.waiting.store(queue.len().saturating_sub(1), SeqCst);
+                queue.pop_front()
+            });
+            let Some(message) = next else { break };
+            Pin::new(&mut *sink).start_send(message)?;
+        }
+        Ok(())
+    }
+
+    /// Gives up the writes that wait, and all later ones. Their originals stay uncommitted.
+    pub(super) fn close(&self) {
+        let queue = self.queue.lock().take();
+        self.waiting.store(0, SeqCst);
+        queue.into_iter().flatten().for_each(Alo::release);
+    }
+}
+
+struct Original {
+    link: Link,
+    tenure: Arc<Tenure>,
+    slots: Arc<Slots>,
+    index: usize,
+}
+
+impl Original {
+    fn failed(&self, cause: Error) {
+        // A write is released only when the source is closing or its producer has failed it.
+        if !cause.is_released() && !self.tenure.assignment.is_cancelled() {
+            let partition = self.tenure.assignment.partition().clone();
+            let origin = Origin::new(partition, self.slots.offset(self.index).cast_unsigned());
+            let text = "the record could not be moved to its retry, dead-letter or shaping topic";
+            let error = Error::new(ErrorKind::Sink, text).caused_by(cause);
+            self.link.fail(error.at(origin));
+        }
+        self.settle(Verdict::Failed);
+    }
+
+    fn settle(&self, verdict: Verdict) {
+        self.slots.settle(self.index, verdict);
+        self.tenure.writes.fetch_sub(1, SeqCst);
+    }
+}
