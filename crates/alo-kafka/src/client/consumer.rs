@@ -70,6 +70,7 @@ pub(crate) enum Event {
     /// The client has found another topic under this name, and its positions there mean nothing.
     /// A client need not notice.
     TopicReplaced(Arc<str>),
+    /// The client has logged it, and goes on.
     Error(Failure),
     /// The client does no more work.
     Fatal(Failure),

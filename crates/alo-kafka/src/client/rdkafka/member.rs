@@ -291,7 +291,10 @@ impl GroupMember {
             Notice::Committed(result, answers) => session.committed(result, &answers),
             Notice::Error(failure) => match session.consumer.client().fatal_failure() {
                 Some(fatal) => Event::Fatal(fatal),
-                None => Event::Error(failure),
+                None => {
+                    log(&self.config.user, 4, &failure.text);
+                    Event::Error(failure)
+                }
             },
             Notice::Log(level, text) => {
                 log(&self.config.user, level, &text);

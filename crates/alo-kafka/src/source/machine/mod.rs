@@ -188,9 +188,7 @@ impl Machine {
             }
             Event::Answer(ticket, result) => self.on_answer(ticket, result),
             Event::TopicReplaced(topic) => self.on_replaced(&topic),
-            Event::Error(failure) if self.survives(&failure) => {
-                tracing::warn!(target: "librdkafka", "{failure}");
-            }
+            Event::Error(failure) if self.survives(&failure) => {}
             Event::Error(failure) => self
                 .cx
                 .fail(format!("the Kafka consumer failed: {failure}")),

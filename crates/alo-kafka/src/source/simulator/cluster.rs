@@ -1,0 +1,242 @@
+//! The brokers as a whole: what they answer, and the truth about every record.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::group::{ClientId, Group, Protocol};
+use super::log::{Topic, Topics};
+use crate::client::{Answer, Code, Commit, Edge, Failure, PartitionId, Position, Query, TopicInfo};
+use crate::source::machine::Reset;
+
+/// Something that the source does, undone at the seam to show that the checks notice its absence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flaw {
+    /// Topics have no ids.
+    NoTopicIds,
+    /// Seeks carry no leader epoch.
+    NoEpochs,
+    /// A member is told of no commits but those of its own partitions.
+    NoSiblings,
+    /// A static member is told that every partition has an owner.
+    NoCoverage,
+    /// A commit that says nothing new is answered but not stored.
+    NoRefresh,
+    /// A new client starts with the leader epochs that the old one had seen.
+    NoRenewal,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Fate {
+    pub(super) handed_out: bool,
+    pub(super) done: bool,
+    /// Whether `auto.offset.reset=latest` allows it to be skipped.
+    pub(super) excused: bool,
+}
+
+/// What a process knew when it connected, and has been told since.
+#[derive(Clone, Debug)]
+pub(super) struct Asker {
+    pub(super) reset: Reset,
+    pub(super) at_connect: Vec<TopicInfo>,
+    /// The partitions that it cannot tell from a new group's.
+    pub(super) new_to: BTreeSet<PartitionId>,
+}
+
+pub(super) struct Cluster {
+    pub(super) rng: Rng,
+    pub(super) now: Duration,
+    pub(super) topics: Topics,
+    pub(super) group: Group,
+    /// By each record's id.
+    pub(super) fates: Vec<Fate>,
+    pub(super) flaw: Option<Flaw>,
+    /// Whether requests may be slow, fail or be lost.
+    pub(super) is_stormy: bool,
+    /// Whether clients say so when a topic has a new id.
+    pub(super) clients_notice: bool,
+    pub(super) metadata_cap: usize,
+    /// Whether a log or a commit has changed since the last check.
+    pub(super) has_changed: bool,
+    /// Kept only when a seed that failed is run again.
+    pub(super) steps: Option<Vec<String>>,
+}
+
+impl Cluster {
+    pub(super) fn new(mut rng: Rng, flaw: Option<Flaw>, keeps_steps: bool) -> Self {
+        let mut topic = |name: &str| Topic::new(name.into(), rng.u128(1..), rng.usize(1..4));
+        let topics = Topics(vec![topic("a"), topic("b")]);
+        let protocols = [Protocol::Eager, Protocol::Cooperative, Protocol::Consumer];
+        Self {
+            now: Duration::ZERO,
+            topics,
+            group: Group::new(rng.choice(protocols).unwrap()),
+            fates: Vec::new(),
+            flaw,
+            is_stormy: true,
+            clients_notice: rng.bool() && flaw != Some(Flaw::NoTopicIds),
+            metadata_cap: if rng.u8(..8) == 0 { 48 } else { 4096 },
+            has_changed: false,
+            steps: keeps_steps.then(Vec::new),
+            rng,
+        }
+    }
+
+    pub(super) fn note(&mut self, step: fmt::Arguments<'_>) {
+        if let Some(steps) = &mut self.steps {
+            steps.push(format!("{:>8.3} {step}", self.now.as_secs_f64()));
+        }
+    }
+
+    pub(super) fn one_in(&mut self, count: u32) -> bool {
+        self.rng.u32(..count) == 0
+    }
+
+    pub(super) fn mishap(&mut self) -> bool {
+        self.is_stormy && self.one_in(20)
+    }
+
+    /// When something that is sent now arrives.
+    pub(super) fn arrival(&mut self) -> Duration {
+        let millis = match self.rng.u8(..40) {
+            _ if !self.is_stormy => 0,
+            0 => self.rng.u64(..8000),
+            1..8 => self.rng.u64(..300),
+            _ => 0,
+        };
+        self.now + Duration::from_millis(millis)
+    }
+
+    /// Some records, and now and then a marker.
+    pub(super) fn write(&mut self, topic: usize, partition: usize, count: usize) {
+        for _ in 0..count {
+            let id = (!self.one_in(6)).then_some(self.fates.len());
+            self.fates.extend(id.map(|_| Fate::default()));
+            self.topics.0[topic].logs[partition].append(id);
+        }
+        let Topic { name, logs, .. } = &self.topics.0[topic];
+        let (name, end) = (Arc::clone(name), logs[partition].end);
+        self.note(format_args!("{name}-{partition} is written up to {end}"));
+        self.has_changed = true;
+    }
+
+    pub(super) fn describe(&self, names: &[Arc<str>]) -> Vec<TopicInfo> {
+        let describe = |name: &Arc<str>| {
+            let mut layout = self.topics.get(name).layout();
+            layout.id.take_if(|_| self.flaw == Some(Flaw::NoTopicIds));
+            let (name, layout) = (Arc::clone(name), Ok(layout));
+            TopicInfo { name, layout }
+        };
+        names.iter().map(describe).collect()
+    }
+
+    pub(super) fn answer(
+        &mut self,
+        query: Query,
+        client: ClientId,
+        asker: &mut Asker,
+    ) -> Result<Answer, Failure> {
+        Ok(match query {
+            Query::Names => Answer::Names(self.topics.0.iter().map(|t| t.name.clone()).collect()),
+            Query::Topics(names) => Answer::Topics(self.describe(&names)),
+            Query::Commits { of, .. } => {
+                let (mut own, peers) = (Vec::new(), Vec::new());
+                for id in of {
+                    let member = self.group.members.get(&client);
+                    let is_hidden = self.flaw == Some(Flaw::NoSiblings)
+                        && member.is_none_or(|member| !member.owns.contains(&id));
+                    let found = self.group.commits.get(&id);
+                    own.extend(
+                        found
+                            .filter(|_| !is_hidden)
+                            .map(|(commit, _)| commit.clone()),
+                    );
+                    if found.is_none() && self.is_new_group(&id, asker) {
+                        asker.new_to.insert(id);
+                    } else {
+                        asker.new_to.remove(&id);
+                    }
+                }
+                Answer::Commits { own, peers }
+            }
+            Query::Offsets(of) => {
+                let edge = |(id, edge)| self.edge(&id, edge, asker).map(|at| (id, at));
+                Answer::Offsets(of.into_iter().map(edge).collect::<Result<_, _>>()?)
+            }
+            Query::Unowned(names) => {
+                let all = names.iter().flat_map(|n| self.topics.get(n).partitions());
+                let is_told = self.flaw != Some(Flaw::NoCoverage);
+                let unowned = all.filter(|id| is_told && !self.group.is_owned(id));
+                Answer::Unowned(self.group.is_stable().then(|| unowned.collect()))
+            }
+        })
+    }
+
+    /// Whether nothing could tell the asker that the partition is younger than the group.
+    fn is_new_group(&self, id: &PartitionId, asker: &Asker) -> bool {
+        let topic = self.topics.get(&id.topic);
+        let then = asker.at_connect.iter().find(|it| it.name == id.topic);
+        let then = then.and_then(|it| it.layout.as_ref().ok());
+        topic.begun_with.is_none_or(|count| id.index < count)
+            && then.is_some_and(|it| it.id.is_none_or(|id| id == topic.id))
+            && then.is_some_and(|it| id.index < it.partitions)
+    }
+
+    fn edge(&mut self, id: &PartitionId, edge: Edge, asker: &Asker) -> Result<Position, Failure> {
+        let log = self.topics.log(id).filter(|log| !log.offline);
+        let log = log.ok_or_else(|| Failure::new(Code::Other, "no leader"))?;
+        if edge == Edge::Start {
+            return Ok(log.first_position());
+        }
+        if asker.reset == Reset::Latest && asker.new_to.contains(id) {
+            // A replaced topic's records may have been handed out as the old one's.
+            let is_replacement = self.topics.get(&id.topic).is_replacement;
+            for record in log.entries.iter().filter_map(|entry| entry.id) {
+                let fate = &mut self.fates[record];
+                fate.excused |= is_replacement || !fate.handed_out;
+            }
+        }
+        Ok(log.last_position())
+    }
+
+    /// Gives those that are refused. As in Kafka, it does not matter who has the partition.
+    pub(super) fn commit(
+        &mut self,
+        commits: Vec<Commit>,
+        client: ClientId,
+    ) -> Vec<(PartitionId, Failure)> {
+        let mut refused = Vec::new();
+        for commit in commits {
+            let id = commit.partition.clone();
+            let stored = self.group.commits.get(&id).map(|(stored, _)| stored);
+            let code = if !self.group.members.contains_key(&client) {
+                Code::Other
+            } else if self.topics.log(&id).is_none() {
+                Code::UnknownTopicOrPartition
+            } else if commit.metadata.len() > self.metadata_cap {
+                Code::OffsetMetadataTooLarge
+            } else {
+                if self.flaw != Some(Flaw::NoRefresh) || stored != Some(&commit) {
+                    self.store(commit);
+                }
+                continue;
+            };
+            refused.push((id, Failure::new(code, "refused")));
+        }
+        refused
+    }
+
+    fn store(&mut self, commit: Commit) {
+        let (id, position) = (commit.partition.clone(), commit.position);
+        self.note(format_args!("{id} is committed at {position:?}"));
+        let topic = self.topics.get_mut(&id.topic);
+        if super::check::is_for(&commit, topic) {
+            topic.begun_with = topic.begun_with.or(Some(topic.count()));
+        }
+        self.group.commits.insert(id, (commit, self.now));
+        self.has_changed = true;
+    }
+}
