@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::failure::Failure;
 
 /// A partition, by its topic's name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PartitionId {
     pub(crate) topic: Arc<str>,
     pub(crate) index: i32,
@@ -22,6 +22,12 @@ impl PartitionId {
 impl fmt::Display for PartitionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "topic {}, partition {}", self.topic, self.index)
+    }
+}
+
+impl fmt::Debug for PartitionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.index)
     }
 }
 
@@ -43,11 +49,18 @@ impl Position {
 }
 
 /// Where a group goes on in a partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Commit {
     pub(crate) partition: PartitionId,
     pub(crate) position: Position,
     pub(crate) metadata: Vec<u8>,
+}
+
+impl fmt::Debug for Commit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (partition, metadata) = (&self.partition, self.metadata.escape_ascii());
+        write!(f, "{partition:?} at {:?} with {metadata}", self.position)
+    }
 }
 
 /// What tells a topic from another that had its name before.

@@ -1,8 +1,8 @@
 //! Makes a static member join again if what it is given does not fit what it subscribes to.
 //!
 //! Under the classic protocol, the broker gives a static member that comes back its old partitions
-//! with no rebalance, though its topics may have changed or grown. Only a client's first
-//! assignment can be such a one. Joining again every time would undo the point of being static.
+//! with no rebalance, though its topics may have changed or grown. So each client checks once.
+//! Joining again every time would undo the point of being static.
 
 use std::time::{Duration, Instant};
 
@@ -44,9 +44,9 @@ impl Coverage {
         };
         let (since, ask_at) = (cx.steady(), cx.steady());
         *self = match self {
-            Self::Unassigned if given.iter().all(is_wanted) => Self::Unchecked { since, ask_at },
-            Self::Unassigned => Self::Lacking,
-            _ => Self::Settled,
+            Self::Settled | Self::Lacking => return,
+            _ if given.iter().all(is_wanted) => Self::Unchecked { since, ask_at },
+            _ => Self::Lacking,
         };
     }
 
@@ -79,7 +79,7 @@ impl Coverage {
         *self = match result {
             Ok(Answer::Unowned(Some(unowned))) if unowned.is_empty() => Self::Settled,
             Ok(Answer::Unowned(Some(_))) => Self::Lacking,
-            // The rebalance that is under way will bring a second assignment.
+            // A rebalance is under way.
             Ok(_) => Self::Unchecked { since, ask_at },
             Err(_) if cx.since(since) < PATIENCE => Self::Unchecked { since, ask_at },
             Err(_) => Self::Lacking,

@@ -125,9 +125,16 @@ impl Feed {
             Some((before, its_epoch)) => its_epoch == epoch && before <= offset,
             None => false,
         };
+        // The same goes for no gap at all after two elections: the second may have cut the log at
+        // our very offset, after the first had cut it lower.
+        let is_plain = if offset == at.offset {
+            at.epoch < 0 || epoch.is_none_or(|epoch| epoch.saturating_sub(at.epoch) < 2)
+        } else {
+            epoch == Some(at.epoch)
+        };
         if offset < at.offset {
             Continuity::WentBack
-        } else if offset == at.offset || epoch == Some(at.epoch) || is_seen_again {
+        } else if is_plain || is_seen_again {
             self.has_flowed = true;
             Continuity::Follows
         } else {

@@ -162,7 +162,8 @@ impl Partition {
         if continuity == Continuity::WentBack {
             let (partition, from) = (&self.id, position.offset);
             tracing::warn!(%partition, from, to = offset, "the log went back: reading it again");
-            self.cut = Some(Position::new(offset, epoch.unwrap_or(position.epoch)));
+            // With the old epoch, so that the seek finds an earlier cut that the client has passed.
+            self.cut = Some(Position::new(offset, position.epoch));
             self.checkpoint.unanchor();
             self.retire(Phase::Rewinding { since: cx.steady() });
         }
@@ -221,7 +222,7 @@ impl Partition {
         if !self.follows(offset, epoch, cx) {
             return;
         }
-        if offset > self.ledger.position().offset {
+        if offset > self.ledger.position().offset || epoch.is_some() {
             // The last record's epoch may have ended in the gap, and would then show a false cut.
             let epoch = epoch.unwrap_or(Position::NO_EPOCH);
             self.ledger.enter_epoch(epoch);

@@ -48,7 +48,8 @@ impl Log {
     /// `None` for an epoch that the log has not reached.
     pub(super) fn end_of(&self, epoch: i32) -> Option<i64> {
         let next = self.elections.iter().find(|(next, _)| *next > epoch);
-        (epoch <= self.epoch).then(|| next.map_or(self.end, |(_, began)| *began))
+        let end = next.map_or(self.end, |(_, began)| self.start.max(*began));
+        (epoch <= self.epoch).then_some(end)
     }
 
     pub(super) fn first_position(&self) -> Position {

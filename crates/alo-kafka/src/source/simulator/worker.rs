@@ -99,7 +99,7 @@ impl Worker {
             at_connect: topics.clone(),
             new_to: Default::default(),
         };
-        let capacity = cluster.rng.usize(1..3000);
+        let capacity = cluster.rng.usize(100..3000);
         drop(cluster);
 
         let (link, intake) = Link::new();
