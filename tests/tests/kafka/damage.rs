@@ -201,7 +201,11 @@ async fn a_slow_reader_skips_nothing_that_was_fetched_ahead(crash: &Crash) {
     scene.fill(100, 100_000).await;
     let size = crash.size(&scene);
     scene.fill(10, 1).await;
-    let mut source = survivor(scene.source().set(REFRESH, "200")).await;
+    // With its start committed, it has fetched the whole log by its first record.
+    ack_some(scene.source(), 1, |_| false).await;
+    let sizes = ["fetch.max.bytes", "max.partition.fetch.bytes"];
+    let source = scene.source().set(REFRESH, "200");
+    let mut source = survivor(sizes.iter().fold(source, |s, key| s.set(key, "16000000"))).await;
     let first = take(&mut source, 1).await;
     crash.cut(&scene, size).await;
     scene.write(0, "new", 1).await;

@@ -1,4 +1,4 @@
-//! On a broker of the test's own. It is slow to start, so one serves all of these.
+//! On brokers of the tests' own. They are slow to start, so one serves several cases.
 
 use std::time::Duration;
 
@@ -15,6 +15,20 @@ async fn a_broker_that_caps_metadata_and_then_dies() {
     let cluster = PrivateKafka::with_settings(1, &["offset.metadata.max.bytes=100"]).await;
     a_low_cap_costs_ranges_and_not_the_commit(&cluster).await;
     an_outage_fails_a_stop_and_only_delays_a_running_pipeline(&cluster).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_broker_that_takes_no_metadata_still_gets_commits() {
+    let cluster = PrivateKafka::with_settings(1, &["offset.metadata.max.bytes=0"]).await;
+    let scene = Scene::on(cluster.witness().clone(), 1, &[]).await;
+    scene.fill(5, 1).await;
+    ack_some(scene.source().remember_acks(), 5, |at| at != 2).await;
+    assert_eq!(offsets(&read_all(scene.source()).await), [2, 3, 4]);
+    assert_eq!(
+        (scene.commits().await, scene.metadata().await),
+        (vec![5], String::new())
+    );
 }
 
 async fn a_low_cap_costs_ranges_and_not_the_commit(cluster: &PrivateKafka) {

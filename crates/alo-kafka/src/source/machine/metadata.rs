@@ -1,8 +1,8 @@
 //! The metadata of a commit: which topic it is for, and which offsets beyond it are done.
 //!
 //! It is `alo1:` or `alo2:` and then unpadded standard base64 of a body and a checksum. The checksum
-//! also covers the commit, so metadata that is copied to another counts as damaged. docs/kafka.md
-//! has both formats. Version 2 is written, and both are read.
+//! also covers the commit, so metadata that is copied to another counts as damaged. The manual's page
+//! on Kafka has both formats. Version 2 is written, and both are read.
 
 use std::ops::Range;
 

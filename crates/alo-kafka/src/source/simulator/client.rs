@@ -246,6 +246,10 @@ impl Client {
         }
     }
 
+    pub(super) fn fetcher(&mut self) -> &mut Fetcher {
+        &mut self.session.fetcher
+    }
+
     /// What the client's own threads do.
     pub(super) fn work(&mut self) {
         let cluster = &mut *self.cluster.borrow_mut();

@@ -7,6 +7,7 @@ use super::cluster::Cluster;
 use super::group::SESSION_TIMEOUT;
 use super::log::{Log, Topic};
 use super::worker::Worker;
+use crate::client::PartitionId;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum LogFault {
@@ -33,6 +34,8 @@ pub(super) enum WorkerFault {
     Hold,
     /// An operator revokes an assignment.
     Revoke,
+    /// The same, and the client has stopped fetching, with its word of that lost.
+    Wedge,
 }
 
 impl LogFault {
@@ -100,13 +103,14 @@ impl LogFault {
 }
 
 impl WorkerFault {
-    pub(super) const ALL: [Self; 6] = [
+    pub(super) const ALL: [Self; 7] = [
         Self::Stop,
         Self::Freeze,
         Self::Disconnection,
         Self::Stall,
         Self::Hold,
         Self::Revoke,
+        Self::Wedge,
     ];
 
     pub(super) fn strike(self, number: usize, worker: &mut Worker, cluster: &mut Cluster) {
@@ -125,7 +129,14 @@ impl WorkerFault {
                 worker.holds.extend(assignment.map(|a| a.hold()))
             }
             Self::Hold => worker.holds.clear(),
-            Self::Revoke => assignment.iter().for_each(|assignment| assignment.revoke()),
+            Self::Revoke | Self::Wedge => {
+                let Some(assignment) = assignment else { return };
+                assignment.revoke();
+                if let (Self::Wedge, of) = (self, assignment.partition()) {
+                    let partition = PartitionId::new(of.name(), of.index().unwrap());
+                    worker.client().fetcher().give_up(&partition);
+                }
+            }
         }
     }
 }

@@ -84,6 +84,12 @@ impl Fetcher {
         true
     }
 
+    pub(super) fn give_up(&mut self, id: &PartitionId) {
+        if let Some(cursor) = self.cursors.get_mut(id) {
+            cursor.has_given_up = true;
+        }
+    }
+
     pub(super) fn pause(&mut self, id: &PartitionId) {
         self.cursors.get_mut(id).unwrap().is_paused = true;
         self.queue.retain(|(of, _)| of != id);

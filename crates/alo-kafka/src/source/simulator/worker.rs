@@ -187,6 +187,13 @@ impl Worker {
                 is_wanted,
                 "a record of {topic}, which it does not subscribe to"
             );
+            let partition = PartitionId::new(topic, message.value().partition());
+            let has_start = cluster.group.commits.contains_key(&partition);
+            // The broker deletes a topic's commits with it.
+            assert!(
+                has_start || cluster.topics.get(topic).is_replacement,
+                "a record of {partition}, which has no commit"
+            );
             cluster.fates[id(&message)].handed_out = true;
             self.in_hand.push((message, false));
         }
