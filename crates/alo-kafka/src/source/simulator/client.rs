@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cluster::{Asker, Cluster, Flaw};
+use super::cluster::{Asker, Cluster, Safeguard};
 use super::fetcher::Fetcher;
 use super::group::{ClientId, Protocol};
 use crate::client::{
@@ -333,7 +333,7 @@ impl Consumer for Client {
             Request::Close => session.is_closing = true,
             Request::Renew => {
                 let old = std::mem::replace(session, Session::new(cluster));
-                if cluster.flaw == Some(Flaw::NoRenewal) {
+                if cluster.without == Some(Safeguard::Renewal) {
                     session.fetcher.leader_epochs = old.fetcher.leader_epochs;
                 }
             }

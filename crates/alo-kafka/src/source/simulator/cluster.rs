@@ -12,21 +12,22 @@ use super::log::{Topic, Topics};
 use crate::client::{Answer, Code, Commit, Edge, Failure, PartitionId, Position, Query, TopicInfo};
 use crate::source::machine::Reset;
 
-/// Something that the source does, undone at the seam to show that the checks notice its absence.
+/// Something that the source relies on. Each says how the seam takes it out, to show that the
+/// checks notice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Flaw {
+pub(super) enum Safeguard {
     /// Topics have no ids.
-    NoTopicIds,
+    TopicIds,
     /// Seeks carry no leader epoch.
-    NoEpochs,
+    Epochs,
     /// A member is told of no commits but those of its own partitions.
-    NoSiblings,
+    Siblings,
     /// A static member is told that every partition has an owner.
-    NoCoverage,
+    Coverage,
     /// A commit that says nothing new is answered but not stored.
-    NoRefresh,
+    Refresh,
     /// A new client starts with the leader epochs that the old one had seen.
-    NoRenewal,
+    Renewal,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,7 +54,7 @@ pub(super) struct Cluster {
     pub(super) group: Group,
     /// By each record's id.
     pub(super) fates: Vec<Fate>,
-    pub(super) flaw: Option<Flaw>,
+    pub(super) without: Option<Safeguard>,
     /// Whether requests may be slow, fail or be lost.
     pub(super) is_stormy: bool,
     /// Whether clients say so when a topic has a new id.
@@ -66,7 +67,7 @@ pub(super) struct Cluster {
 }
 
 impl Cluster {
-    pub(super) fn new(mut rng: Rng, flaw: Option<Flaw>, keeps_steps: bool) -> Self {
+    pub(super) fn new(mut rng: Rng, without: Option<Safeguard>, keeps_steps: bool) -> Self {
         let mut topic = |name: &str| Topic::new(name.into(), rng.u128(1..), rng.usize(1..4));
         let topics = Topics(vec![topic("a"), topic("b")]);
         let protocols = [Protocol::Eager, Protocol::Cooperative, Protocol::Consumer];
@@ -75,9 +76,9 @@ impl Cluster {
             topics,
             group: Group::new(rng.choice(protocols).unwrap()),
             fates: Vec::new(),
-            flaw,
+            without,
             is_stormy: true,
-            clients_notice: rng.bool() && flaw != Some(Flaw::NoTopicIds),
+            clients_notice: rng.bool() && without != Some(Safeguard::TopicIds),
             metadata_cap: if rng.u8(..8) == 0 { 48 } else { 4096 },
             has_changed: false,
             steps: keeps_steps.then(Vec::new),
@@ -126,7 +127,9 @@ impl Cluster {
     pub(super) fn describe(&self, names: &[Arc<str>]) -> Vec<TopicInfo> {
         let describe = |name: &Arc<str>| {
             let mut layout = self.topics.get(name).layout();
-            layout.id.take_if(|_| self.flaw == Some(Flaw::NoTopicIds));
+            layout
+                .id
+                .take_if(|_| self.without == Some(Safeguard::TopicIds));
             let (name, layout) = (Arc::clone(name), Ok(layout));
             TopicInfo { name, layout }
         };
@@ -146,7 +149,7 @@ impl Cluster {
                 let (mut own, peers) = (Vec::new(), Vec::new());
                 for id in of {
                     let member = self.group.members.get(&client);
-                    let is_hidden = self.flaw == Some(Flaw::NoSiblings)
+                    let is_hidden = self.without == Some(Safeguard::Siblings)
                         && member.is_none_or(|member| !member.owns.contains(&id));
                     let found = self.group.commits.get(&id);
                     own.extend(
@@ -168,7 +171,7 @@ impl Cluster {
             }
             Query::Unowned(names) => {
                 let all = names.iter().flat_map(|n| self.topics.get(n).partitions());
-                let is_told = self.flaw != Some(Flaw::NoCoverage);
+                let is_told = self.without != Some(Safeguard::Coverage);
                 let unowned = all.filter(|id| is_told && !self.group.is_owned(id));
                 Answer::Unowned(self.group.is_stable().then(|| unowned.collect()))
             }
@@ -219,7 +222,7 @@ impl Cluster {
             } else if commit.metadata.len() > self.metadata_cap {
                 Code::OffsetMetadataTooLarge
             } else {
-                if self.flaw != Some(Flaw::NoRefresh) || stored != Some(&commit) {
+                if self.without != Some(Safeguard::Refresh) || stored != Some(&commit) {
                     self.store(commit);
                 }
                 continue;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cluster::{Cluster, Flaw};
+use super::cluster::{Cluster, Safeguard};
 use super::log::Entry;
 use crate::client::{Code, Event, Failure, Fetched, PartitionId, Position, TopicId};
 use crate::record::ChunkWriter;
@@ -77,7 +77,7 @@ impl Fetcher {
         };
         (cursor.next, cursor.read, cursor.ended_at) = (to, None, None);
         (cursor.must_validate, cursor.is_paused) = (true, false);
-        if cluster.flaw == Some(Flaw::NoEpochs) {
+        if cluster.without == Some(Safeguard::Epochs) {
             cursor.next.epoch = Position::NO_EPOCH;
         }
         self.queue.retain(|(of, _)| of != id);

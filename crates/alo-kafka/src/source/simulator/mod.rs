@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 use alo::{Error, ErrorKind};
 use fastrand::Rng;
 
-use self::cluster::{Cluster, Flaw};
+use self::cluster::{Cluster, Safeguard};
 use self::faults::{LogFault, WorkerFault};
 use self::group::Protocol;
 use self::worker::{Deployment, Worker};
@@ -40,8 +40,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const RETENTION: Duration = Duration::from_secs(60);
 
 /// Gives the number of faults, or what went wrong.
-fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<usize, String> {
-    Simulation::new(seed, flaw, false).outcome()
+fn simulate(seed: u64, without: Option<Safeguard>) -> Result<usize, String> {
+    Simulation::new(seed, without, false).outcome()
 }
 
 /// The steps of a seed, up to its failure.
@@ -64,9 +64,9 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(seed: u64, flaw: Option<Flaw>, keeps_steps: bool) -> Self {
+    fn new(seed: u64, without: Option<Safeguard>, keeps_steps: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut cluster = Cluster::new(rng.fork(), flaw, keeps_steps);
+        let mut cluster = Cluster::new(rng.fork(), without, keeps_steps);
         let protocol = cluster.group.protocol;
         cluster.note(format_args!("the protocol is {protocol:?}"));
         let resets = [Reset::Earliest, Reset::Latest, Reset::Error];

@@ -1,6 +1,6 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::cluster::Flaw;
+use super::cluster::Safeguard;
 use super::{simulate, steps};
 
 /// Runs seeds from `first` on, on every core, while `goes_on` holds for the numbers of seeds and
@@ -55,19 +55,19 @@ fn a_seed_gives_the_same_steps_each_time() {
 
 #[test]
 fn each_safeguard_is_missed_when_it_is_taken_out() {
-    let flaws = [
-        (Flaw::NoTopicIds, "passes unfinished work"),
-        (Flaw::NoEpochs, "passes unfinished work"),
-        (Flaw::NoSiblings, "passes unfinished work"),
-        (Flaw::NoCoverage, "it stalled"),
-        (Flaw::NoRefresh, "expires"),
-        (Flaw::NoRenewal, "it stalled"),
+    let safeguards = [
+        (Safeguard::TopicIds, "passes unfinished work"),
+        (Safeguard::Epochs, "passes unfinished work"),
+        (Safeguard::Siblings, "passes unfinished work"),
+        (Safeguard::Coverage, "it stalled"),
+        (Safeguard::Refresh, "expires"),
+        (Safeguard::Renewal, "it stalled"),
     ];
-    for (flaw, symptom) in flaws {
-        let mut failures = (0..2000).filter_map(|seed| simulate(seed, Some(flaw)).err());
+    for (without, symptom) in safeguards {
+        let mut failures = (0..2000).filter_map(|seed| simulate(seed, Some(without)).err());
         assert!(
             failures.any(|why| why.contains(symptom)),
-            "{flaw:?} went unnoticed"
+            "the lack of {without:?} went unnoticed"
         );
     }
 }
