@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use alo::adapter::{Link, Status};
 use alo::{Error, Live, Rate};
@@ -10,42 +10,19 @@ use rdkafka::ClientConfig;
 use regex_lite::Regex;
 
 use super::acks::Member;
+use super::defaults::{client_config, is_consumer_protocol};
 use super::driver::{self, Driver};
 use super::handoff::{self, Handoff};
-use super::machine::{
-    Bucket, COMMIT_PATIENCE, CatchUp, Machine, Options, Reset, Role, Settings, Subscription,
-};
+use super::machine::{Bucket, CatchUp, Machine, Options, Reset, Role, Settings, Subscription};
 use super::policy::Policy;
 use super::stream::{KafkaSource, Reader};
 use crate::background::{self, Doorbell};
 use crate::client::rdkafka::{Client, GroupMember, MemberConfig, edges, topic_names};
 use crate::client::{Edge, Failure, PartitionId, TopicInfo};
-use crate::cluster::{REFRESH_INTERVAL, check_topic_name};
+use crate::cluster::check_topic_name;
 use crate::{Kafka, KafkaSink};
 
 pub(super) const MAX_RETRIES: usize = 10_000;
-
-const DEFAULTS: &[(&str, &str)] = &[
-    // The client's own second of rest after a full queue starves a fast pipeline.
-    ("fetch.queue.backoff.ms", "1"),
-    // A partition that resumes or rewinds waits for the fetch that is under way.
-    ("fetch.wait.max.ms", "100"),
-    // The prefetch: the client fetches while it holds less than both of these.
-    ("queued.max.messages.kbytes", "16384"),
-    ("queued.min.messages", "40000"),
-    // As in Java's client. Without it, a damaged payload is handed out as if it were sound.
-    ("check.crcs", "true"),
-    REFRESH_INTERVAL,
-];
-
-/// How much the client fetches from a broker at once.
-const FETCH_BYTES: u64 = 4 << 20;
-
-/// What a revoke may take beyond its grace period and its commit.
-const REVOKE_MARGIN: Duration = Duration::from_secs(10);
-
-/// The longest `max.poll.interval.ms` that the client takes.
-const MAX_POLL_INTERVAL: Duration = Duration::from_hours(24);
 
 /// All that a builder collects.
 #[derive(Clone, Debug)]
@@ -161,33 +138,6 @@ fn compile(pattern: &str) -> Result<Regex, Error> {
     Regex::new(pattern)
         .and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
         .map_err(invalid)
-}
-
-pub(super) fn client_config(
-    kafka: &Kafka,
-    group: &str,
-    options: Options,
-) -> Result<ClientConfig, Error> {
-    // The client refuses a fetch size below the largest record that it may write.
-    let largest = kafka.config.get("message.max.bytes").map(str::parse);
-    let fetch_bytes = FETCH_BYTES.max(largest.and_then(Result::ok).unwrap_or(0));
-    let fetch_bytes = fetch_bytes.to_string();
-    let mut defaults = [DEFAULTS, &[("fetch.max.bytes", &fetch_bytes)]].concat();
-
-    // Under this protocol, a client whose heartbeat times out can miss a revoke, and the broker
-    // then waits this long for it. The driver polls all the time, so only a revoke needs the time.
-    let revoke = options
-        .revoke_grace
-        .saturating_add(COMMIT_PATIENCE + REVOKE_MARGIN);
-    let revoke = revoke.min(MAX_POLL_INTERVAL).as_millis().to_string();
-    if is_consumer_protocol(kafka.config.get("group.protocol")) {
-        defaults.push(("max.poll.interval.ms", &revoke));
-    }
-    kafka.config.consumer(group, &defaults)
-}
-
-fn is_consumer_protocol(protocol: Option<&str>) -> bool {
-    protocol.is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
 }
 
 fn for_bucket(choices: &Choices, bucket: &Bucket) -> Result<Candidate, Error> {

@@ -7,6 +7,7 @@
 mod acks;
 mod builder;
 mod connect;
+mod defaults;
 mod driver;
 mod handoff;
 mod machine;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::connect::client_config;
+use super::defaults::client_config;
 use super::machine::{Reset, Settings};
 use crate::Kafka;
 

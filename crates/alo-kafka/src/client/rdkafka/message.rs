@@ -18,7 +18,7 @@ impl Message<'_> {
         self.0.as_ptr()
     }
 
-    /// [`Code::PartitionEof`] marks the end of a partition, at [`offset`](Self::offset).
+    /// `PartitionEof` marks the end of a partition, at [`offset`](Self::offset).
     #[inline]
     pub(super) fn check(&self) -> Result<(), Failure> {
         // SAFETY: the message is live. For an error, its payload is the text.

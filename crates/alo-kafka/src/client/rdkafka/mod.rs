@@ -14,14 +14,16 @@ mod message;
 mod producer;
 mod queue;
 mod raw_consumer;
+mod session;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::client::Client;
 pub(crate) use self::lookups::{REQUEST_TIMEOUT, edges, topic_names};
-pub(crate) use self::member::{GroupMember, MemberConfig};
+pub(crate) use self::member::GroupMember;
 pub(crate) use self::producer::{Producer, Refusal, Sender, Wire};
 pub(crate) use self::queue::{MAX_NOTICES, Notice, log};
+pub(crate) use self::session::MemberConfig;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::time::Duration;
