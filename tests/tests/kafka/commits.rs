@@ -140,3 +140,23 @@ async fn a_commit_beyond_the_log_means_reading_it_again_or_an_error_if_asked_for
     assert_eq!(seen.sorted(), places(1, 3));
     stop(&member).await;
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_commit_beyond_an_open_transaction_is_caught_up() {
+    let scene = Scene::new(1, 3).await;
+    let transaction = scene.witness.transaction().await;
+    transaction
+        .produce(&scene.topic, [TestRecord::new("open")])
+        .await;
+    scene.fill(2, 1).await;
+    let (offset, metadata) = (6, String::new());
+    let Scene { group, topic, .. } = &scene;
+    scene
+        .witness
+        .commit(group, topic, 0, Committed { offset, metadata })
+        .await;
+    assert_eq!(offsets(&read_all(scene.source()).await), [0; 0]);
+    assert_eq!(scene.witness.end_offsets(topic).await, [3]);
+    transaction.abort().await;
+}

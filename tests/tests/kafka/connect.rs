@@ -207,3 +207,12 @@ async fn a_group_that_refuses_the_member_fails_the_pipeline() {
     }
     stop(&member).await;
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn connecting_may_take_for_ever() {
+    let scene = Scene::new(1, 3).await;
+    let kafka = scene.kafka().connect_timeout(std::time::Duration::MAX);
+    let records = read_all(kafka.source(&scene.group).topic(&scene.topic)).await;
+    assert_eq!(records.len(), 3);
+}

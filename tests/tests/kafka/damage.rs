@@ -10,6 +10,8 @@ use alo_kafka::{KafkaSource, SourceBuilder};
 use alo_tests::{PATIENCE, PrivateKafka, TestRecord, eventually};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::{Offset, TopicPartitionList, bindings};
 use tokio::sync::Barrier;
 
 use crate::remember::ack_some;
@@ -233,6 +235,20 @@ async fn markers_from_a_new_leader_are_no_truncation(crash: &Crash) {
     assert_eq!(scene.commits().await, [102]);
     scene.write(0, "new", 1).await;
     assert_eq!(offsets(&read_all(strict()).await), [102]);
+
+    // Before version 2 of the metadata, such a commit had the last record's epoch.
+    let upgraded = scene.regrouped();
+    let mut config = scene.witness.client_config();
+    let consumer: BaseConsumer = config.set("group.id", &upgraded.group).create().unwrap();
+    let mut list = TopicPartitionList::new();
+    let added = list.add_partition_offset(&scene.topic, 0, Offset::Offset(102));
+    added.unwrap();
+    // SAFETY: the list is live, and has one element.
+    unsafe { bindings::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems, 0) };
+    let commit = move || consumer.commit(&list, CommitMode::Sync);
+    tokio::task::spawn_blocking(commit).await.unwrap().unwrap();
+    let records = read_all(upgraded.source().set(RESET, "error")).await;
+    assert_eq!(offsets(&records), [102]);
 }
 
 /// The client takes the new topic's leader for an outdated one, and fetches nothing from it.

@@ -79,6 +79,18 @@ async fn a_start_at_the_end_is_committed_before_a_record_is_handed_out() {
 
 #[tokio::test]
 #[ignore = "needs Kafka"]
+async fn a_first_run_that_finds_an_empty_topic_fixes_its_start() {
+    let scene = Scene::new(1, 0).await;
+    assert_eq!(offsets(&read_all(latest(scene.source())).await), [0; 0]);
+    scene.write(0, "new", 5).await;
+    assert_eq!(
+        texts(&read_all(latest(scene.source())).await),
+        labels("new", 5)
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
 async fn a_reset_to_error_refuses_a_new_group_and_a_new_partition_that_lost_records() {
     let scene = Scene::new(1, 3).await;
     let strict = async || {

@@ -129,3 +129,46 @@ async fn reading_to_the_end_ends_with_a_new_topic_that_is_shorter() {
     assert_eq!(seen, labels("new", 3));
     assert_eq!(scene.commits().await, [3]);
 }
+
+/// The member has given the old topic's partition up, and a handler keeps it from joining again.
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_member_that_ends_before_it_has_the_new_topic_leaves_word_of_it() {
+    let (scene, busy) = (Scene::new(1, 0).await, Scene::new(1, 0).await);
+    let source = || {
+        let source = Protocol::Consumer.source(&scene).topic(&busy.topic);
+        source.set(RESET, "latest").set(REFRESH, "200")
+    };
+    let mut first = source().revoke_grace(NEVER).connect().await.unwrap();
+    let control = first.control();
+    await_partitions(&control, 2).await;
+    busy.fill(1, 1).await;
+    let mut started = take(&mut first, 1).await.remove(0);
+    assert!(started.as_ack_mut().start());
+
+    scene.witness.delete_topic(&scene.topic).await;
+    await_partitions(&control, 1).await;
+    scene.witness.create_topic(&scene.topic, 1, &[]).await;
+    scene.write(0, "new", 5).await;
+    await_partitions(&control, 0).await;
+    control.stop();
+    started.ack();
+    close(first, Vec::new()).await;
+    assert_eq!(texts(&read_all(source()).await), labels("new", 5));
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_new_dead_letter_topic_is_no_cause_to_leave_the_group() {
+    let (scene, dead) = (Scene::new(1, 1).await, Scene::new(1, 0).await);
+    let source = scene.source().dead_letter(&dead.topic).set(REFRESH, "100");
+    let mut source = source.connect().await.unwrap();
+    take(&mut source, 1).await.remove(0).ack();
+    let members = scene.member_ids().await;
+    dead.witness.recreate_topic(&dead.topic, 1).await;
+    // It has looked at the topics since, by the time that it finds this partition.
+    scene.witness.add_partitions(&scene.topic, 2).await;
+    await_partitions(&source.control(), 2).await;
+    assert_eq!(scene.member_ids().await, members);
+    close(source, Vec::new()).await;
+}

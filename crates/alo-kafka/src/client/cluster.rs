@@ -1,5 +1,6 @@
 //! Topics, partitions, and places in them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -90,6 +91,6 @@ pub(crate) struct Layout {
     /// Brokers before Kafka 2.8 give none.
     pub(crate) id: Option<TopicId>,
     pub(crate) partitions: i32,
-    /// The partitions that have no leader.
-    pub(crate) offline: Vec<i32>,
+    /// The broker that leads each partition, of those that have one.
+    pub(crate) leaders: BTreeMap<i32, i32>,
 }

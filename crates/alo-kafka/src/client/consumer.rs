@@ -106,6 +106,7 @@ pub(crate) enum Answer {
         own: Vec<Commit>,
         peers: Vec<Commit>,
     },
+    /// A partition whose leader does not answer may be left out.
     Offsets(Vec<(PartitionId, Position)>),
     /// `None` while the group rebalances.
     Unowned(Option<Vec<PartitionId>>),

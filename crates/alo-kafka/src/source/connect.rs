@@ -220,7 +220,12 @@ fn survey(
     })
 }
 
-fn catch_up(kafka: &Kafka, client: &Client, topics: &[TopicInfo]) -> Result<CatchUp, Error> {
+fn catch_up(
+    kafka: &Kafka,
+    client: &Client,
+    topics: &[TopicInfo],
+    reset: Reset,
+) -> Result<CatchUp, Error> {
     let offsets = |edge| {
         let mut asked = Vec::new();
         for TopicInfo { name, layout } in topics {
@@ -231,7 +236,12 @@ fn catch_up(kafka: &Kafka, client: &Client, topics: &[TopicInfo]) -> Result<Catc
         kafka.insist(what, |wait| edges(client, &asked, wait))
     };
     let ends = offsets(Edge::End)?;
-    Ok(CatchUp::new(offsets(Edge::Start)?, ends, Instant::now()))
+    // An empty partition needs its start committed too, or the next run would begin at its end.
+    let starts = match reset {
+        Reset::Latest => Vec::new(),
+        Reset::Earliest | Reset::Error => offsets(Edge::Start)?,
+    };
+    Ok(CatchUp::new(starts, ends, Instant::now()))
 }
 
 fn start(
@@ -276,7 +286,7 @@ fn start(
     }
     let catch_up = choices
         .until_caught_up
-        .then(|| catch_up(kafka, client, &topics));
+        .then(|| catch_up(kafka, client, &topics, settings.reset));
     let catch_up = catch_up.transpose()?;
     let writer = (!destinations.is_empty()).then(|| writer(kafka));
     let writer = writer.transpose()?;

@@ -38,7 +38,9 @@ impl Call {
 
     fn answer(&self) -> Result<RawEvent<'_>, Failure> {
         // The client answers a request that times out too, a moment later.
-        let event = self.answers.wait(self.timeout + Duration::from_secs(1));
+        let event = self
+            .answers
+            .wait(self.timeout.saturating_add(Duration::from_secs(1)));
         let event = event.ok_or_else(|| Failure::new(Code::Other, "the request timed out"))?;
         event.result().map(|()| event)
     }
@@ -144,14 +146,15 @@ unsafe fn read_topic(topic: *const rd::rd_kafka_TopicDescription_t, cluster: u32
             let mut count = 0;
             let partitions = rd::rd_kafka_TopicDescription_partitions(topic, &mut count);
             let partitions = slice(partitions, count).unwrap_or_default();
-            let offline = partitions
-                .iter()
-                .filter(|partition| rd::rd_kafka_TopicPartitionInfo_leader(**partition).is_null())
-                .map(|partition| rd::rd_kafka_TopicPartitionInfo_partition(*partition));
+            let leaders = partitions.iter().filter_map(|&partition| {
+                let leader = rd::rd_kafka_TopicPartitionInfo_leader(partition);
+                let index = rd::rd_kafka_TopicPartitionInfo_partition(partition);
+                (!leader.is_null()).then(|| (index, rd::rd_kafka_Node_id(leader)))
+            });
             Layout {
                 id: (uuid != 0).then_some(TopicId { cluster, uuid }),
                 partitions: i32::try_from(count).unwrap_or(i32::MAX),
-                offline: offline.collect(),
+                leaders: leaders.collect(),
             }
         });
         let name = owned(rd::rd_kafka_TopicDescription_name(topic)).into();

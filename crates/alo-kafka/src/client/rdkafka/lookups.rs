@@ -1,6 +1,6 @@
 //! The answers to a source's questions. Each of these blocks.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ pub(super) fn answer(
             }
             Answer::Commits { own, peers: theirs }
         }
-        Query::Offsets(of) => Answer::Offsets(edges(client, &of, REQUEST_TIMEOUT)?),
+        Query::Offsets(of) => Answer::Offsets(reachable_edges(client, of)?),
         Query::Unowned(topics) => Answer::Unowned(unowned(client, group, &topics)?),
     })
 }
@@ -59,6 +59,36 @@ pub(crate) fn edges(
         return Err(Failure::new(Code::Other, "a broker gave no offset"));
     }
     Ok(found.iter().map(|e| (e.id(), e.position())).collect())
+}
+
+/// One leader that does not answer fails the whole request, so each is then asked by itself.
+pub(super) fn reachable_edges(
+    client: &Arc<Client>,
+    of: Vec<(PartitionId, Edge)>,
+) -> Result<Vec<(PartitionId, Position)>, Failure> {
+    let failure = match edges(client, &of, REQUEST_TIMEOUT) {
+        Ok(all) => return Ok(all),
+        Err(failure) => failure,
+    };
+    let names = BTreeSet::from_iter(of.iter().map(|(id, _)| Arc::clone(&id.topic)));
+    let topics = client.describe(&Vec::from_iter(names), REQUEST_TIMEOUT)?;
+    let mut by_leader: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (id, edge) in of {
+        let topic = topics.iter().find(|topic| topic.name == id.topic);
+        let layout = topic.and_then(|topic| topic.layout.as_ref().ok());
+        if let Some(leader) = layout.and_then(|layout| layout.leaders.get(&id.index)) {
+            by_leader.entry(leader).or_default().push((id, edge));
+        }
+    }
+    let answers = by_leader
+        .values()
+        .map(|of| edges(client, of, REQUEST_TIMEOUT));
+    let found: Vec<_> = answers.flatten().flatten().collect();
+    if found.is_empty() {
+        Err(failure)
+    } else {
+        Ok(found)
+    }
 }
 
 fn commits(client: &Client, group: &str, of: &[Element]) -> Result<Vec<Commit>, Failure> {

@@ -14,7 +14,7 @@ use super::message::Message;
 use super::raw_consumer::RawConsumer;
 use super::*;
 use crate::background::Doorbell;
-use crate::client::{Code, Failure};
+use crate::client::{Code, Edge, Failure, PartitionId};
 
 const WAIT: Duration = Duration::from_secs(60);
 const TOPIC: &str = "t";
@@ -29,7 +29,7 @@ unsafe extern "C" {
     );
 }
 
-/// One broker with one topic of two partitions.
+/// A cluster with one topic of two partitions.
 struct Mock {
     owner: Arc<Client>,
     config: ClientConfig,
@@ -40,8 +40,12 @@ type Report = (String, Result<(), Refusal>);
 
 impl Mock {
     fn start() -> Self {
+        Self::with_brokers("1")
+    }
+
+    fn with_brokers(count: &str) -> Self {
         let mut config = ClientConfig::new();
-        config.set("test.mock.num.brokers", "1");
+        config.set("test.mock.num.brokers", count);
         let mut mock = Self {
             owner: Client::new(&config, RDKafkaType::RD_KAFKA_PRODUCER).unwrap(),
             config: ClientConfig::new(),
@@ -268,7 +272,7 @@ fn topics_and_offsets_are_looked_up() {
     assert!(client.partitions("a\0b", WAIT).is_err());
     let described = client.describe(&[TOPIC.into()], WAIT).unwrap();
     let layout = described[0].layout.as_ref().unwrap();
-    assert_eq!((layout.partitions, &layout.offline[..]), (2, &[][..]));
+    assert_eq!((layout.partitions, layout.leaders.len()), (2, 2));
     assert!(layout.id.is_some());
     assert!(client.describe(&["a\0b".into()], WAIT).is_err());
     // The mock cluster lacks this request.
@@ -278,6 +282,39 @@ fn topics_and_offsets_are_looked_up() {
         assert_eq!(found[0].offset, offset);
     }
     assert_eq!(client.high_watermark("other", 0), None);
+}
+
+#[test]
+fn a_leader_that_gives_no_offset_holds_no_other_up() {
+    let (mock, topic) = (Mock::with_brokers("2"), CString::new(TOPIC).unwrap());
+    let (request, unknown_error, no_delay): (i16, c_int, c_int) =
+        (RDKafkaApiKey::ListOffsets.into(), -1, 0);
+    // SAFETY: the cluster is live, and copies the name. Each error comes with its delay.
+    unsafe {
+        for index in 0..2 {
+            rd::rd_kafka_mock_partition_set_leader(
+                mock.cluster(),
+                topic.as_ptr(),
+                index,
+                index + 1,
+            );
+        }
+        for _ in 0..10 {
+            let cluster = mock.cluster();
+            rd::rd_kafka_mock_broker_push_request_error_rtts(
+                cluster,
+                1,
+                request,
+                1,
+                unknown_error,
+                no_delay,
+            );
+        }
+    }
+    let client = Client::observer(&mock.with(&[("group.id", "g")])).unwrap();
+    let asked = [0, 1].map(|index| (PartitionId::new(TOPIC, index), Edge::End));
+    let found = lookups::reachable_edges(&client, asked.into()).unwrap();
+    assert!(found.iter().map(|(id, _)| id.index).eq([1]), "{found:?}");
 }
 
 #[test]

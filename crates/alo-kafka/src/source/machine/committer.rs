@@ -8,6 +8,7 @@ use super::checkpoint::{Format, Owed};
 use super::context::Context;
 use super::metadata::{MAX_BYTES, MAX_STAMP_BYTES};
 use super::partition::{Partition, Partitions};
+use super::signposts::Signposts;
 use crate::SYSTEM;
 use crate::client::{Code, Failure, PartitionId, Request};
 
@@ -18,6 +19,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 const UPKEEP_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Committer {
+    pub(super) signposts: Signposts,
     format: Format,
     /// The length of the longest metadata in the commit that is under way.
     in_flight: Option<usize>,
@@ -34,6 +36,7 @@ impl Committer {
         let remembers = cx.settings.options.remember_acks;
         let max_bytes = if remembers { MAX_BYTES } else { 0 };
         Self {
+            signposts: Signposts::default(),
             format: Format::Stamped { max_bytes },
             in_flight: None,
             sent_at: cx.steady(),
@@ -71,6 +74,7 @@ impl Committer {
 
     pub(super) fn forget_client(&mut self) {
         (self.in_flight, self.failure) = (None, None);
+        self.signposts = Signposts::default();
     }
 
     /// Commits progress on the interval, starts at once, and the rest now and then.
@@ -80,7 +84,8 @@ impl Committer {
         let failures = self.failure.as_ref().map(|(_, count)| *count);
         let rest = failures.map_or(Duration::ZERO, |count| RETRY_AFTER * (1 << count.min(4)));
         let needs_upkeep = |held: &Partition| held.checkpoint.needs_upkeep(cx.steady());
-        if is_due || cx.since(self.sent_at) >= rest && partitions.iter().any(needs_upkeep) {
+        let has_upkeep = !self.signposts.is_empty() || partitions.iter().any(needs_upkeep);
+        if is_due || has_upkeep && cx.since(self.sent_at) >= rest {
             self.send(partitions, is_due, cx);
         }
     }
@@ -112,7 +117,8 @@ impl Committer {
             let wanted = held.commit(self.format)?;
             Some(held.checkpoint.owed(&wanted, cx.steady()))
         });
-        owed.max().unwrap_or(Owed::Nothing)
+        let signposts = (!self.signposts.is_empty()).then_some(Owed::Upkeep);
+        owed.chain(signposts).max().unwrap_or(Owed::Nothing)
     }
 
     fn send(&mut self, partitions: &mut Partitions, with_progress: bool, cx: &mut Context) {
@@ -123,7 +129,7 @@ impl Committer {
         if with_progress {
             self.progress_sent_at = now;
         }
-        let mut commits = Vec::new();
+        let mut commits: Vec<_> = self.signposts.begin_saving().collect();
         for held in partitions.iter_mut() {
             if (with_progress || held.checkpoint.needs_upkeep(now))
                 && let Some(wanted) = held.commit(self.format)
@@ -145,6 +151,7 @@ impl Committer {
         cx: &Context,
     ) {
         let longest = self.in_flight.take().unwrap_or_default();
+        self.signposts.end_saving(refused);
         for (partition, _) in refused {
             if let Some(held) = partitions.get_mut(partition) {
                 held.checkpoint.end_saving(false, cx.steady());

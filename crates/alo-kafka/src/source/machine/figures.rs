@@ -6,6 +6,8 @@ use std::time::Instant;
 use super::ledger::Ledger;
 
 pub(super) struct Figures {
+    /// As of the last fetch.
+    pub(super) high_watermark: Option<i64>,
     /// The high watermark when the end was last reached, unless a record has come since.
     pub(super) drained_at: Option<i64>,
     /// After these times, the records below these offsets were handed out.
@@ -16,14 +18,15 @@ pub(super) struct Figures {
 impl Figures {
     pub(super) fn new(now: Instant) -> Self {
         Self {
+            high_watermark: None,
             drained_at: None,
             handed_out: VecDeque::new(),
             sampled_at: now,
         }
     }
 
-    pub(super) fn is_drained(&self, high_watermark: Option<i64>) -> bool {
-        let is_unchanged = |then| high_watermark.is_none_or(|now| now <= then);
+    pub(super) fn is_drained(&self) -> bool {
+        let is_unchanged = |then| self.high_watermark.is_none_or(|now| now <= then);
         self.drained_at.is_some_and(is_unchanged)
     }
 

@@ -54,6 +54,11 @@ impl Locator {
         (self.round, self.bucket_count) = (None, None);
     }
 
+    /// No more starts come. The partitions stay pending, since the client must still take them.
+    pub(super) fn interrupt(&mut self) {
+        self.round = None;
+    }
+
     pub(super) fn has(&self, partition: &PartitionId) -> bool {
         self.pending.contains(partition)
     }
@@ -64,6 +69,15 @@ impl Locator {
 
     pub(super) fn is_on_first_try(&self) -> bool {
         !self.is_idle() && self.retry_at.is_none()
+    }
+
+    /// Whether a round has left a partition that does not exist, or is of no subscribed topic.
+    pub(super) fn has_strays(&self, topics: &Topics) -> bool {
+        let is_stray = |id: &PartitionId| {
+            let count = topics.get(&id.topic).map_or(0, |it| it.layout.partitions);
+            id.index >= count || !topics.is_subscribed(&id.topic)
+        };
+        self.retry_at.is_some() && self.pending.iter().any(is_stray)
     }
 
     /// Says so once.
@@ -147,7 +161,10 @@ impl Locator {
             self.pending.remove(&start.partition);
         }
         if self.round.is_none() && !cx.is_ending() {
-            self.try_later(&"it has no leader, or is in no subscribed topic", cx);
+            self.try_later(
+                &"it has no leader that answers, or is in no subscribed topic",
+                cx,
+            );
         }
         starts
     }
@@ -175,7 +192,7 @@ impl Locator {
     fn ready(&self, topics: &Topics) -> impl Iterator<Item = &PartitionId> {
         self.pending.iter().filter(|id| {
             let layout = topics.get(&id.topic).map(|known| &known.layout);
-            layout.is_some_and(|it| id.index < it.partitions && !it.offline.contains(&id.index))
+            layout.is_some_and(|it| it.leaders.contains_key(&id.index))
         })
     }
 

@@ -34,6 +34,7 @@ mod partition;
 mod rebalance;
 mod session;
 mod settings;
+mod signposts;
 mod slots;
 mod start;
 mod subscription;
@@ -46,6 +47,7 @@ use std::time::{Duration, Instant};
 use alo::adapter::{Link, Status};
 
 pub(super) use self::catch_up::CatchUp;
+use self::checkpoint::Format;
 use self::closing::Closing;
 use self::committer::Committer;
 use self::context::Context;
@@ -164,7 +166,7 @@ impl Machine {
         let cx = &mut self.cx;
         match event {
             Event::Assign(given) => {
-                self.coverage.assigned(&given, &self.topics, cx);
+                self.coverage.assigned(cx);
                 self.rebalances.assign(given);
             }
             Event::Revoke { partitions, eager } => self.rebalances.revoke(partitions, eager),
@@ -187,6 +189,8 @@ impl Machine {
                 }
             }
             Event::Answer(ticket, result) => self.on_answer(ticket, result),
+            // The client also knows the dead-letter topic, which it checked at the start.
+            Event::TopicReplaced(topic) if !cx.settings.subscription.wants(&topic) => {}
             Event::TopicReplaced(topic) => self.on_replaced(&topic),
             Event::Error(failure) if self.survives(&failure) => {}
             Event::Error(failure) => self
@@ -219,6 +223,8 @@ impl Machine {
                 let held = Partition::new(start, self.committer.format(), cx);
                 self.partitions.insert(held);
             }
+        } else if self.committer.signposts.awaits(ticket) {
+            self.committer.signposts.answered(ticket, &result);
         } else if self.coverage.awaits(ticket) {
             self.coverage.answered(result, cx);
         } else if let Some(catch_up) = &mut self.catch_up {
@@ -232,14 +238,26 @@ impl Machine {
         for held in self.partitions.iter_mut() {
             held.checkpoint.obsolete |= held.id.topic == *topic;
         }
-        self.topics.look_by(self.cx.steady());
+        // If this member has the first partition, its own commit there says as much.
+        let first = PartitionId::new(Arc::clone(topic), 0);
+        if self.cx.settings.reset == Reset::Latest
+            && self.committer.format() != Format::Bare
+            && self.session.can_commit()
+            && self.partitions.get(&first).is_none()
+            && let Some(known) = self.topics.get(topic)
+        {
+            self.committer.signposts.add(topic, known, &mut self.cx);
+        }
+        if !self.is_leaving() {
+            tracing::info!(%topic, "a topic has a new id: joining again with a new client");
+        }
         self.renew_client();
     }
 
     fn renew_client(&mut self) {
         if !self.is_leaving() {
             self.session.renew(&mut self.partitions, &self.cx);
-            self.locator = Locator::default();
+            self.locator.interrupt();
             self.membership.reconnecting();
         }
     }
@@ -306,7 +324,7 @@ impl Machine {
             self.replace_client();
         }
         // A commit in mid-rebalance may carry an old generation, which costs the membership.
-        if self.rebalances.is_idle() && self.session.is_open() {
+        if self.rebalances.is_idle() && self.session.can_commit() {
             self.committer
                 .advance(&mut self.partitions, ticks, &mut self.cx);
         }
@@ -386,12 +404,13 @@ impl Machine {
             return;
         }
         let cx = &mut self.cx;
+        let has_strays = self.locator.has_strays(&self.topics);
         // The group rebalances when its leader sees the topic grow, but this member may have chosen
         // its bucket's range by an older count even then. Joining again makes it choose anew.
         // In mid-rebalance, the client would not act on that.
         if self.rebalances.is_idle()
             && (self.locator.bucket_has_grown(&self.topics, cx)
-                || self.coverage.advance(&self.topics, cx))
+                || self.coverage.advance(&self.topics, has_strays, cx))
         {
             self.topics.rejoin(cx);
             self.membership.rebalancing();

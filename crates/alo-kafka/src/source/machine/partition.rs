@@ -83,8 +83,12 @@ impl Partition {
     }
 
     pub(super) fn has_delivered(&self, end: i64) -> bool {
-        // A start may lie beyond a cut, and that is known only once the client has answered.
-        self.feed.has_flowed()
+        // A start may lie beyond a cut, and that is known only once the client has answered. Beyond
+        // an open transaction, its only answer is a high watermark.
+        let offset = self.ledger.position().offset;
+        let is_in_transaction = end < offset && Some(offset) <= self.figures.high_watermark;
+        (self.feed.has_flowed() || is_in_transaction)
+            && self.checkpoint.is_anchored()
             && self.tenure.assignment.is_current()
             && self.ledger.delivered() >= end
     }
@@ -235,9 +239,10 @@ impl Partition {
     /// are being read: if not, there may be more than it has shown.
     pub(super) fn report(&mut self, high_watermark: Option<i64>, flowing: bool, cx: &Context) {
         self.ledger.tidy();
+        self.figures.high_watermark = high_watermark;
         let (assignment, ledger) = (&self.tenure.assignment, &self.ledger);
         let is_drained = if self.waiting.is_empty() {
-            self.figures.is_drained(high_watermark)
+            self.figures.is_drained()
         } else {
             // Retries that are not due must not hold windows open for their whole delay.
             self.tenure.role.kind == Kind::Retry && !assignment.is_held()

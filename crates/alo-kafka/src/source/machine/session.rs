@@ -40,6 +40,10 @@ impl Session {
         matches!(self.stage, Stage::Open)
     }
 
+    pub(super) fn can_commit(&self) -> bool {
+        matches!(self.stage, Stage::Open | Stage::HandingOver(_))
+    }
+
     pub(super) fn renew(&mut self, partitions: &mut Partitions, cx: &Context) {
         // A commit that names a topic which has been replaced tells the next owner so, whoever it is.
         partitions.leave_all(cx.steady());

@@ -131,6 +131,11 @@ impl<'a> History<'a> {
             // A retry's original is committed, so it must not be skipped, nor be cause to fail.
             None => Basis::NewGroup(Reset::Earliest),
         };
+        // An older version's commit has too low an epoch if it has passed a new leader's markers.
+        // Elsewhere that only means going back over those, but here it would fail every start.
+        if basis == Basis::Unstamped && settings.reset == Reset::Error {
+            start.resume.position.epoch = Position::NO_EPOCH;
+        }
         if basis == Basis::Replaced {
             start.stamp.original = 0;
         }

@@ -60,12 +60,15 @@ impl Subscription {
         named.unwrap_or_else(|| Role::main(topic))
     }
 
+    pub(super) fn wants(&self, topic: &str) -> bool {
+        let is_barred = topic.starts_with("__") || self.excluded.iter().any(|it| it == topic);
+        let matches = self.pattern.as_ref().is_some_and(|it| it.is_match(topic));
+        matches && !is_barred || self.named.contains_key(topic)
+    }
+
     /// The named topics, and those of `existing` that the pattern matches, sorted.
     pub(crate) fn topics(&self, mut existing: Vec<Arc<str>>) -> Vec<Arc<str>> {
-        existing.retain(|name| {
-            let is_barred = name.starts_with("__") || self.excluded.iter().any(|e| **e == **name);
-            !is_barred && self.pattern.as_ref().is_some_and(|p| p.is_match(name))
-        });
+        existing.retain(|name| self.wants(name));
         existing.extend(self.named.keys().map(|name| name.as_str().into()));
         existing.sort();
         existing.dedup();

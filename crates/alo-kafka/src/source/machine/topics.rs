@@ -141,7 +141,7 @@ impl Topics {
                     known.layout = Layout {
                         id: new.or(old),
                         partitions: layout.partitions.max(known.layout.partitions),
-                        offline: layout.offline.clone(),
+                        leaders: layout.leaders.clone(),
                     };
                 }
             }

@@ -146,7 +146,10 @@ impl Session {
             self.standing = Standing::Gone;
             self.events.push_back(Event::Closed(true));
         } else {
-            cluster.group.leave(self.id, &cluster.topics);
+            // It says so only if it is connected just then.
+            if !(cluster.is_stormy && cluster.one_in(4)) {
+                cluster.group.leave(self.id, &cluster.topics);
+            }
             self.standing = Standing::Outside;
         }
     }
@@ -187,7 +190,7 @@ impl Session {
 
     fn unassign(&mut self, revoked: &[PartitionId], cluster: &mut Cluster) {
         self.answered();
-        self.fetcher.unassign(|id| revoked.contains(id));
+        self.fetcher.unassign(revoked);
         if let Some(member) = cluster.group.members.get_mut(&self.id) {
             member.owns.retain(|id| !revoked.contains(id));
         }

@@ -59,8 +59,10 @@ impl Fetcher {
         self.cursors.insert(id, cursor);
     }
 
-    pub(super) fn unassign(&mut self, is_revoked: impl Fn(&PartitionId) -> bool) {
-        self.cursors.retain(|id, _| !is_revoked(id));
+    pub(super) fn unassign(&mut self, revoked: &[PartitionId]) {
+        for id in revoked {
+            assert!(self.cursors.remove(id).is_some(), "{id} was never taken");
+        }
     }
 
     /// A rebalance pauses all partitions, and they resume wherever the client pleases.

@@ -93,11 +93,11 @@ impl Topic {
     }
 
     pub(super) fn layout(&self) -> Layout {
-        let offline = (0..).zip(&self.logs).filter(|(_, log)| log.offline);
+        let online = (0..).zip(&self.logs).filter(|(_, log)| !log.offline);
         Layout {
             id: Some(self.id),
             partitions: self.count(),
-            offline: offline.map(|(index, _)| index).collect(),
+            leaders: online.map(|(index, _)| (index, 1)).collect(),
         }
     }
 }

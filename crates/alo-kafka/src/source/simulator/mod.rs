@@ -34,7 +34,7 @@ use crate::source::machine::Reset;
 const ROUNDS_OF_STORM: usize = 70;
 
 /// How long a calm may take to get anywhere.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The least `offsets.retention.minutes`.
 const RETENTION: Duration = Duration::from_secs(60);

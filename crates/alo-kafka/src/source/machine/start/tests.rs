@@ -47,7 +47,7 @@ fn topic() -> Known {
     let layout = Layout {
         id: Some(NOW),
         partitions: 4,
-        offline: Vec::new(),
+        leaders: Default::default(),
     };
     Known::new(4, layout)
 }
