@@ -14,10 +14,10 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList, bindings};
 use tokio::sync::Barrier;
 
-use crate::remember::ack_some;
+use crate::remember::{ack_some, version_1};
 use crate::support::*;
 
-const CASES: usize = 9;
+const CASES: usize = 10;
 
 /// A broker that is killed once, when every case is ready for that.
 struct Crash {
@@ -82,6 +82,7 @@ async fn a_broker_that_loses_the_end_of_its_logs() {
     let cuts: [_; CASES] = [
         passes(a_restart_reads_what_was_written_below_its_commit(&crash)),
         passes(a_restart_fails_if_asked_to(&crash)),
+        passes(a_cut_below_an_older_commit_is_found(&crash)),
         passes(a_group_that_began_at_the_end_goes_back_too(&crash)),
         passes(remembered_acks_do_not_count_for_other_records(&crash)),
         passes(a_running_reader_goes_back(&crash)),
@@ -162,9 +163,12 @@ async fn remembered_acks_do_not_count_for_other_records(crash: &Crash) {
     ack_some(scene.source().remember_acks(), 100, |offset| offset != 10).await;
     crash.cut(&scene, size).await;
     scene.write(0, "new", 100).await;
-    let replayed = texts(&read_all(scene.source().remember_acks()).await);
-    assert_eq!(replayed[0], "kept10");
-    assert_eq!(replayed[1..], labels("new", 100));
+    let upgraded = with_an_older_commit(&scene, 10, version_1(&scene.topic, 10, &[1, 89])).await;
+    for scene in [scene, upgraded] {
+        let replayed = texts(&read_all(scene.source().remember_acks()).await);
+        assert_eq!(replayed[0], "kept10");
+        assert_eq!(replayed[1..], labels("new", 100));
+    }
 }
 
 async fn a_running_reader_goes_back(crash: &Crash) {
@@ -237,18 +241,45 @@ async fn markers_from_a_new_leader_are_no_truncation(crash: &Crash) {
     assert_eq!(offsets(&read_all(strict()).await), [102]);
 
     // Before version 2 of the metadata, such a commit had the last record's epoch.
-    let upgraded = scene.regrouped();
+    under_each_protocol(async |protocol| {
+        let upgraded = with_an_older_commit(&scene, 102, String::new()).await;
+        let records = read_all(protocol.source(&upgraded).set(RESET, "error")).await;
+        assert_eq!(offsets(&records), [102]);
+    })
+    .await;
+}
+
+/// Another group, with a commit of the first leader epoch that names no topic.
+async fn with_an_older_commit(scene: &Scene, offset: i64, metadata: String) -> Scene {
+    let scene = scene.regrouped();
     let mut config = scene.witness.client_config();
-    let consumer: BaseConsumer = config.set("group.id", &upgraded.group).create().unwrap();
+    let consumer: BaseConsumer = config.set("group.id", &scene.group).create().unwrap();
     let mut list = TopicPartitionList::new();
-    let added = list.add_partition_offset(&scene.topic, 0, Offset::Offset(102));
-    added.unwrap();
+    let mut element = list.add_partition(&scene.topic, 0);
+    element.set_offset(Offset::Offset(offset)).unwrap();
+    element.set_metadata(metadata);
     // SAFETY: the list is live, and has one element.
     unsafe { bindings::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems, 0) };
     let commit = move || consumer.commit(&list, CommitMode::Sync);
     tokio::task::spawn_blocking(commit).await.unwrap().unwrap();
-    let records = read_all(upgraded.source().set(RESET, "error")).await;
-    assert_eq!(offsets(&records), [102]);
+    scene
+}
+
+async fn a_cut_below_an_older_commit_is_found(crash: &Crash) {
+    let (topic, size) = crash.hundred().await;
+    crash.cut(&topic, size).await;
+    // First the log ends below the commit, and then beyond it.
+    for count in [0, 100] {
+        topic.write(0, "new", count).await;
+        let scene = with_an_older_commit(&topic, 100, String::new()).await;
+        let strict = scene.source().set(RESET, "error").until_caught_up();
+        let failed = soon(strict.connect().await.unwrap().map(drop).run()).await;
+        assert_mentions(&failed.unwrap_err(), &[&scene.topic, "truncation"]);
+        assert_eq!(texts(&read_all(scene.source()).await), labels("new", count));
+    }
+    let below = with_an_older_commit(&topic, 50, String::new()).await;
+    let records = read_all(below.source().set(RESET, "error")).await;
+    assert_eq!(texts(&records), labels("new", 100));
 }
 
 /// The client takes the new topic's leader for an outdated one, and fetches nothing from it.

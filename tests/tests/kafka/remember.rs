@@ -112,16 +112,20 @@ async fn the_lowest_ranges_that_fit_the_brokers_default_cap_are_kept() {
     assert_eq!(skipped_odd_offsets(&scene, 10_000).await, 1520);
 }
 
+/// The metadata of a commit at `offset` of partition 0. Each of the numbers is below 128.
+pub(crate) fn version_1(topic: &str, offset: i64, numbers: &[u8]) -> String {
+    let covered = [topic.as_bytes(), &[0; 4], &offset.to_le_bytes(), numbers].concat();
+    let bytes = [numbers, &crc32fast::hash(&covered).to_le_bytes()].concat();
+    format!("alo1:{}", BASE64_STANDARD_NO_PAD.encode(bytes))
+}
+
 #[tokio::test]
 #[ignore = "needs Kafka"]
 async fn acks_that_were_saved_in_version_1_are_skipped_and_saved_again() {
     let scene = Scene::new(1, 5).await;
     let Scene { group, topic, .. } = &scene;
     // At offset 1, with 2 and 3 done.
-    let (offset, numbers) = (1i64, [1, 2]);
-    let covered = [topic.as_bytes(), &[0; 4], &offset.to_le_bytes(), &numbers].concat();
-    let bytes = [&numbers[..], &crc32fast::hash(&covered).to_le_bytes()].concat();
-    let metadata = format!("alo1:{}", BASE64_STANDARD_NO_PAD.encode(bytes));
+    let (offset, metadata) = (1, version_1(topic, 1, &[1, 2]));
     let commit = Committed { offset, metadata };
     scene.witness.commit(group, topic, 0, commit).await;
 

@@ -93,6 +93,8 @@ pub(crate) enum Query {
         peers: bool,
     },
     Offsets(Vec<(PartitionId, Edge)>),
+    /// Whether the log reaches each position, with no record below it of a later epoch than its own.
+    Intact(Vec<(PartitionId, Position)>),
     /// The partitions of these topics that no member of the group has.
     Unowned(Vec<Arc<str>>),
 }
@@ -108,6 +110,8 @@ pub(crate) enum Answer {
     },
     /// A partition whose leader does not answer may be left out.
     Offsets(Vec<(PartitionId, Position)>),
+    /// The same goes here.
+    Intact(Vec<(PartitionId, bool)>),
     /// `None` while the group rebalances.
     Unowned(Option<Vec<PartitionId>>),
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::ClientConfig;
-
 use super::client::Client;
 use super::list::Element;
+use super::probe;
+use super::session::MemberConfig;
 use crate::client::{Answer, Code, Commit, Edge, Failure, PartitionId, Position, Query};
 
 /// How long one request may take while a pipeline runs. It is tried again afterwards.
@@ -15,10 +15,10 @@ pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) fn answer(
     client: &Arc<Client>,
-    group: &str,
-    peer_groups: &[ClientConfig],
+    config: &MemberConfig,
     query: Query,
 ) -> Result<Answer, Failure> {
+    let group = config.client.get("group.id").unwrap_or_default();
     Ok(match query {
         Query::Names => Answer::Names(topic_names(client, REQUEST_TIMEOUT)?),
         Query::Topics(names) => Answer::Topics(client.describe(&names, REQUEST_TIMEOUT)?),
@@ -26,13 +26,14 @@ pub(super) fn answer(
             let of: Vec<_> = of.iter().map(Element::of).collect();
             let own = commits(client, group, &of)?;
             let mut theirs = Vec::new();
-            for peer in peer_groups.iter().filter(|_| peers) {
+            for peer in config.peers.iter().filter(|_| peers) {
                 let group = peer.get("group.id").unwrap_or_default();
                 theirs.extend(commits(&*Client::observer(peer)?, group, &of)?);
             }
             Answer::Commits { own, peers: theirs }
         }
         Query::Offsets(of) => Answer::Offsets(reachable_edges(client, of)?),
+        Query::Intact(of) => Answer::Intact(probe::intact(config, &of, REQUEST_TIMEOUT)?),
         Query::Unowned(topics) => Answer::Unowned(unowned(client, group, &topics)?),
     })
 }

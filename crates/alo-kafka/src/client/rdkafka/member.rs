@@ -104,8 +104,7 @@ impl GroupMember {
         let (answer, doorbell) = (self.session.answer.clone(), Arc::clone(&self.doorbell));
         let failure = |error: alo::Error| Failure::new(Code::Other, error.to_string());
         let started = background::spawn("alo-lookup", move || {
-            let group = config.client.get("group.id").unwrap_or_default();
-            let look_up = || lookups::answer(&client, group, &config.peers, query);
+            let look_up = || lookups::answer(&client, &config, query);
             let result = catch_unwind(AssertUnwindSafe(look_up))
                 .unwrap_or_else(|_| Err(failure(background::panicked())));
             let _ = answer.send((ticket, result));

@@ -11,6 +11,7 @@ mod list;
 mod lookups;
 mod member;
 mod message;
+mod probe;
 mod producer;
 mod queue;
 mod raw_consumer;

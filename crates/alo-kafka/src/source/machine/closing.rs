@@ -56,6 +56,7 @@ impl Closing {
             if committer.owed(partitions, cx) == Owed::Progress {
                 committer.gave_up(false, cx);
             }
+            committer.signposts.give_up();
             partitions.abandon_all();
             *self = Self::Leaving(began);
         }

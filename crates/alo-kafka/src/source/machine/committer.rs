@@ -72,9 +72,9 @@ impl Committer {
         self.shortfall.as_ref().map_or(Ok(()), failed)
     }
 
-    pub(super) fn forget_client(&mut self) {
+    pub(super) fn forget_client(&mut self, cx: &Context) {
         (self.in_flight, self.failure) = (None, None);
-        self.signposts = Signposts::default();
+        self.signposts.forget_client(cx);
     }
 
     /// Commits progress on the interval, starts at once, and the rest now and then.
@@ -129,7 +129,7 @@ impl Committer {
         if with_progress {
             self.progress_sent_at = now;
         }
-        let mut commits: Vec<_> = self.signposts.begin_saving().collect();
+        let mut commits = self.signposts.begin_saving(partitions, now);
         for held in partitions.iter_mut() {
             if (with_progress || held.checkpoint.needs_upkeep(now))
                 && let Some(wanted) = held.commit(self.format)
@@ -151,7 +151,7 @@ impl Committer {
         cx: &Context,
     ) {
         let longest = self.in_flight.take().unwrap_or_default();
-        self.signposts.end_saving(refused);
+        self.signposts.end_saving(refused, cx.steady());
         for (partition, _) in refused {
             if let Some(held) = partitions.get_mut(partition) {
                 held.checkpoint.end_saving(false, cx.steady());
@@ -190,6 +190,7 @@ impl Committer {
                      cannot say which topic they are for, so a topic that is created again or grows \
                      while no member runs may have records skipped"
                 );
+                self.signposts.give_up();
                 Format::Bare
             }
         };

@@ -1,9 +1,9 @@
 //! Asks the cluster what it takes to know where new partitions start.
 //!
-//! A round has up to four questions: the topics' ids, the partitions' commits, their siblings'
-//! commits, and edges of their logs. The ids come first, so that if a topic is replaced in between,
-//! the start names the old one and is thrown away with it. What a round leaves open is tried again
-//! and holds no other partition up.
+//! A round has up to five questions: the topics' ids, the partitions' commits, their siblings'
+//! commits, edges of their logs, and whether a log is intact below a doubtful commit. The ids come
+//! first, so that if a topic is replaced in between, the start names the old one and is thrown away
+//! with it. What a round leaves open is tried again and holds no other partition up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -40,6 +40,8 @@ enum Step {
         with_siblings: bool,
     },
     Edges(BTreeMap<PartitionId, Plan>),
+    /// With each log's end.
+    Doubts(BTreeMap<PartitionId, (Plan, Position)>),
 }
 
 impl Locator {
@@ -143,8 +145,18 @@ impl Locator {
                 }
             }
             (Step::Edges(mut plans), Ok(Answer::Offsets(edges))) => {
-                let complete = |(id, edge)| complete(plans.remove(&id)?, edge, cx);
-                edges.into_iter().filter_map(complete).collect()
+                let pair = |(id, edge)| Some((plans.remove(&id)?, edge));
+                self.complete_or_check(edges.into_iter().filter_map(pair), cx)
+            }
+            (Step::Doubts(mut plans), Ok(Answer::Intact(found))) => {
+                let settle = |(id, is_intact)| {
+                    let (mut plan, end) = plans.remove(&id)?;
+                    if is_intact {
+                        plan.start.resume.position.epoch = end.epoch;
+                    }
+                    Some(plan.complete(end))
+                };
+                found.into_iter().filter_map(settle).collect()
             }
             (_, Err(failure)) => {
                 use Code::{GroupAuthorizationFailed as Group, TopicAuthorizationFailed as Topic};
@@ -246,6 +258,26 @@ impl Locator {
         }
         if !asked.is_empty() {
             self.round = Some((cx.ask(Query::Offsets(asked)), Step::Edges(waiting)));
+        }
+        starts
+    }
+
+    fn complete_or_check(
+        &mut self,
+        plans: impl Iterator<Item = (Plan, Position)>,
+        cx: &mut Context,
+    ) -> Vec<Start> {
+        let (mut starts, mut asked, mut waiting) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for (plan, edge) in plans {
+            if plan.is_in_doubt(edge, cx.settings.reset) {
+                asked.push((plan.start.partition.clone(), plan.start.resume.position));
+                waiting.insert(plan.start.partition.clone(), (plan, edge));
+            } else {
+                starts.extend(complete(plan, edge, cx));
+            }
+        }
+        if !asked.is_empty() && !cx.is_ending() {
+            self.round = Some((cx.ask(Query::Intact(asked)), Step::Doubts(waiting)));
         }
         starts
     }

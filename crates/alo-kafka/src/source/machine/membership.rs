@@ -52,6 +52,10 @@ impl Membership {
         self.is_starting
     }
 
+    pub(super) fn is_in_group(&self) -> bool {
+        self.is_starting || self.group == Status::Running
+    }
+
     pub(super) fn reconnecting(&mut self) {
         (self.group, self.is_starting) = (Status::Connecting, false);
     }

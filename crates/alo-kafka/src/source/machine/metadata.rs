@@ -48,6 +48,10 @@ pub(crate) struct Done {
     pub(crate) epoch: i32,
 }
 
+impl Done {
+    pub(super) const UNKNOWN_EPOCH: i32 = i32::MAX;
+}
+
 impl Default for Done {
     fn default() -> Self {
         let (ranges, epoch) = (Vec::new(), Position::NO_EPOCH);
@@ -112,7 +116,7 @@ pub(crate) fn decode(of: &PartitionId, offset: i64, text: &[u8]) -> Option<Metad
     }
     let mut metadata = Metadata::default();
     if version == VERSION_1 {
-        metadata.done.epoch = i32::MAX;
+        metadata.done.epoch = Done::UNKNOWN_EPOCH;
     } else {
         let [flags] = take(&mut body)?;
         let cluster = u32::from_le_bytes(take(&mut body)?);

@@ -210,6 +210,8 @@ impl Machine {
                 }
                 if change.misleads_client {
                     self.on_replaced(&change.topic);
+                } else {
+                    self.leave_word(&change.topic);
                 }
             }
         }
@@ -238,20 +240,20 @@ impl Machine {
         for held in self.partitions.iter_mut() {
             held.checkpoint.obsolete |= held.id.topic == *topic;
         }
-        // If this member has the first partition, its own commit there says as much.
-        let first = PartitionId::new(Arc::clone(topic), 0);
-        if self.cx.settings.reset == Reset::Latest
-            && self.committer.format() != Format::Bare
-            && self.session.can_commit()
-            && self.partitions.get(&first).is_none()
-            && let Some(known) = self.topics.get(topic)
-        {
-            self.committer.signposts.add(topic, known, &mut self.cx);
-        }
+        self.leave_word(topic);
         if !self.is_leaving() {
             tracing::info!(%topic, "a topic has a new id: joining again with a new client");
         }
         self.renew_client();
+    }
+
+    fn leave_word(&mut self, topic: &Arc<str>) {
+        if self.cx.settings.reset == Reset::Latest
+            && self.committer.format() != Format::Bare
+            && let Some(id) = self.topics.get(topic).and_then(|known| known.layout.id)
+        {
+            self.committer.signposts.add(topic, id.cluster, &self.cx);
+        }
     }
 
     fn renew_client(&mut self) {
@@ -325,6 +327,10 @@ impl Machine {
         }
         // A commit in mid-rebalance may carry an old generation, which costs the membership.
         if self.rebalances.is_idle() && self.session.can_commit() {
+            // One from outside the group may be refused too, but is worth a last try.
+            if self.membership.is_in_group() || self.is_leaving() {
+                self.committer.signposts.advance(&self.topics, &mut self.cx);
+            }
             self.committer
                 .advance(&mut self.partitions, ticks, &mut self.cx);
         }
@@ -378,7 +384,7 @@ impl Machine {
             self.rebalances = Rebalances::default();
             self.locator = Locator::default();
             self.coverage = Coverage::new(&self.cx);
-            self.committer.forget_client();
+            self.committer.forget_client(&self.cx);
             self.topics.forget_client(&self.cx);
             self.membership.reconnecting();
             self.catch_up.iter_mut().for_each(CatchUp::forget_client);

@@ -2,38 +2,44 @@
 //!
 //! The broker deletes a topic's commits with it. Until the new topic's partitions have been given
 //! out and started, only the running members know that the group is not new to it. So such a member
-//! commits the start of the first partition, whoever has that, unless the topic has a commit.
+//! makes a commit for the first partition, whoever has that, that reads as one for an earlier topic.
+//! It goes on trying, with a new client too, until the topic has a commit of any kind.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::metadata::{self, Metadata, Stamp};
-use super::topics::Known;
-use crate::client::{Answer, Commit, Failure, PartitionId, Position, Query, Ticket};
+use super::partition::Partitions;
+use super::topics::Topics;
+use crate::client::{Answer, Commit, Failure, PartitionId, Position, Query, Ticket, TopicId};
+
+/// Kafka keeps this id for its own metadata, so it is never the present topic's.
+const NO_TOPIC: u128 = 1;
+
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Signposts(Vec<(Commit, State)>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
+    /// The topic's commits are to be looked up at this time.
+    Due(Instant),
     Asking(Ticket),
     Needed,
     Sent,
 }
 
 impl Signposts {
-    /// `known` may be the old topic or the new: either way, all partitions then count as new.
-    pub(super) fn add(&mut self, topic: &Arc<str>, known: &Known, cx: &mut Context) {
+    pub(super) fn add(&mut self, topic: &Arc<str>, cluster: u32, cx: &Context) {
         let partition = PartitionId::new(Arc::clone(topic), 0);
-        if self.0.iter().any(|(post, _)| post.partition == partition) {
-            return;
-        }
-        let all = (0..known.layout.partitions).map(|i| PartitionId::new(Arc::clone(topic), i));
-        let (of, peers) = (all.collect(), false);
-        let ticket = cx.ask(Query::Commits { of, peers });
+        // What was asked or sent before may have been for the topic that has gone.
+        self.0.retain(|(post, _)| post.partition != partition);
+        let uuid = NO_TOPIC;
         let metadata = Metadata {
             stamp: Some(Stamp {
-                topic: known.layout.id,
+                topic: Some(TopicId { cluster, uuid }),
                 original: 0,
             }),
             ..Metadata::default()
@@ -43,11 +49,42 @@ impl Signposts {
             position: Position::new(0, Position::NO_EPOCH),
             partition,
         };
-        self.0.push((commit, State::Asking(ticket)));
+        self.0.push((commit, State::Due(cx.steady())));
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(super) fn forget_client(&mut self, cx: &Context) {
+        for (_, state) in &mut self.0 {
+            *state = State::Due(cx.steady());
+        }
+    }
+
+    pub(super) fn give_up(&mut self) {
+        for (post, _) in self.0.drain(..) {
+            tracing::warn!(
+                "could not tell the group that the topic `{}` was created again: unless another \
+                 member has, `auto.offset.reset=latest` will skip what it holds",
+                post.partition.topic
+            );
+        }
+    }
+
+    pub(super) fn advance(&mut self, topics: &Topics, cx: &mut Context) {
+        self.0.retain_mut(|(post, state)| {
+            let topic = &post.partition.topic;
+            let Some(known) = topics.get(topic) else {
+                return false;
+            };
+            if matches!(*state, State::Due(at) if at <= cx.steady()) {
+                let id = |index| PartitionId::new(Arc::clone(topic), index);
+                let (of, peers) = ((0..known.layout.partitions).map(id).collect(), false);
+                *state = State::Asking(cx.ask(Query::Commits { of, peers }));
+            }
+            true
+        });
     }
 
     pub(super) fn awaits(&self, ticket: Ticket) -> bool {
@@ -66,20 +103,28 @@ impl Signposts {
         });
     }
 
-    pub(super) fn begin_saving(&mut self) -> impl Iterator<Item = Commit> {
+    /// If this member has the partition, its own commit there will say as much.
+    pub(super) fn begin_saving(&mut self, held: &Partitions, now: Instant) -> Vec<Commit> {
         let needed = self.0.iter_mut().filter(|(_, it)| *it == State::Needed);
-        needed.map(|(commit, state)| {
-            *state = State::Sent;
-            commit.clone()
-        })
+        let begin = |(post, state): &mut (Commit, State)| {
+            *state = match held.get(&post.partition) {
+                Some(_) => State::Due(now + ASK_AGAIN_AFTER),
+                None => State::Sent,
+            };
+            (*state == State::Sent).then(|| post.clone())
+        };
+        needed.filter_map(begin).collect()
     }
 
-    pub(super) fn end_saving(&mut self, refused: &[(PartitionId, Failure)]) {
-        for (commit, state) in &mut self.0 {
-            if *state == State::Sent && refused.iter().any(|(id, _)| *id == commit.partition) {
-                *state = State::Needed;
+    pub(super) fn end_saving(&mut self, refused: &[(PartitionId, Failure)], now: Instant) {
+        for (post, state) in &mut self.0 {
+            if *state == State::Sent && refused.iter().any(|(id, _)| *id == post.partition) {
+                *state = State::Due(now + ASK_AGAIN_AFTER);
             }
         }
         self.0.retain(|(_, state)| *state != State::Sent);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -131,11 +131,6 @@ impl<'a> History<'a> {
             // A retry's original is committed, so it must not be skipped, nor be cause to fail.
             None => Basis::NewGroup(Reset::Earliest),
         };
-        // An older version's commit has too low an epoch if it has passed a new leader's markers.
-        // Elsewhere that only means going back over those, but here it would fail every start.
-        if basis == Basis::Unstamped && settings.reset == Reset::Error {
-            start.resume.position.epoch = Position::NO_EPOCH;
-        }
         if basis == Basis::Replaced {
             start.stamp.original = 0;
         }
@@ -168,7 +163,11 @@ impl Found {
         let metadata = self.metadata.as_ref();
         let is_trusted = remember_acks && self.standing != Standing::Migrated;
         let done = metadata.filter(|_| is_trusted).map(|m| m.done.clone());
-        let done: Done = done.unwrap_or_default();
+        let mut done: Done = done.unwrap_or_default();
+        // Version 1 gives no epoch for its ranges. A later one than the commit's may be a cut's.
+        if done.epoch == Done::UNKNOWN_EPOCH && position.epoch >= 0 {
+            done.epoch = position.epoch;
+        }
         start.resume = Resume { position, done };
         start.from_start = match metadata {
             Some(metadata) => metadata.from_start,
@@ -191,6 +190,16 @@ impl Plan {
             Basis::NewGroup(Reset::Latest) => Some(Edge::End),
             _ => Some(Edge::Start),
         }
+    }
+
+    /// Whether the commit's epoch may show a cut where there is none, which would fail every start.
+    /// An older version's is too low if it has passed a new leader's markers. Without `error`, that
+    /// only means going back over those.
+    pub(super) fn is_in_doubt(&self, end: Position, reset: Reset) -> bool {
+        let position = self.start.resume.position;
+        (self.basis, reset) == (Basis::Unstamped, Reset::Error)
+            && (0..end.epoch).contains(&position.epoch)
+            && position.offset <= end.offset
     }
 
     pub(super) fn complete(mut self, edge: Position) -> Start {

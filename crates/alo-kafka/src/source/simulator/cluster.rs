@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::group::{ClientId, Group, Protocol};
-use super::log::{Topic, Topics};
+use super::log::{Entry, Topic, Topics};
 use crate::client::{Answer, Code, Commit, Edge, Failure, PartitionId, Position, Query, TopicInfo};
 use crate::source::machine::Reset;
 
@@ -169,6 +169,16 @@ impl Cluster {
                 let edge = |(id, edge)| self.edge(&id, edge, asker).map(|at| (id, at));
                 Answer::Offsets(of.into_iter().map(edge).collect::<Result<_, _>>()?)
             }
+            Query::Intact(of) => {
+                let check = |(id, at): (PartitionId, Position)| {
+                    let log = self.topics.log(&id).filter(|log| !log.offline)?;
+                    let is_below = |it: &&Entry| it.id.is_some() && it.offset < at.offset;
+                    let mut below = log.entries.iter().filter(is_below);
+                    let is_intact = at.offset <= log.end && below.all(|it| it.epoch <= at.epoch);
+                    Some((id, is_intact))
+                };
+                Answer::Intact(of.into_iter().filter_map(check).collect())
+            }
             Query::Unowned(names) => {
                 let all = names.iter().flat_map(|n| self.topics.get(n).partitions());
                 let is_told = self.without != Some(Safeguard::Coverage);
@@ -211,6 +221,8 @@ impl Cluster {
         commits: Vec<Commit>,
         client: ClientId,
     ) -> Vec<(PartitionId, Failure)> {
+        let named = BTreeSet::from_iter(commits.iter().map(|commit| &commit.partition));
+        assert_eq!(named.len(), commits.len(), "a partition is committed twice");
         let mut refused = Vec::new();
         for commit in commits {
             let id = commit.partition.clone();

@@ -108,6 +108,17 @@ fn a_commit_is_given_the_leaders_epoch_if_its_own_is_missing_or_unheard_of() {
 }
 
 #[test]
+fn a_commit_with_no_stamp_and_an_earlier_epoch_is_checked_if_a_cut_would_be_fatal() {
+    let is_in_doubt = |commit, reset| plan(&[commit]).is_in_doubt(Position::new(50, 8), reset);
+    assert!(is_in_doubt(bare(2, 50, 7), Reset::Error));
+    assert!(!is_in_doubt(bare(2, 50, 7), Reset::Earliest));
+    let others = [(51, 7), (50, 8), (50, -1)].map(|(offset, epoch)| bare(2, offset, epoch));
+    for commit in others.into_iter().chain([stamped(2, NOW, 4)]) {
+        assert!(!is_in_doubt(commit, Reset::Error));
+    }
+}
+
+#[test]
 fn a_partition_is_new_by_a_siblings_count_or_the_members_own() {
     let new_group = Basis::NewGroup(Reset::Latest);
     assert_eq!(plan(&[]).basis, new_group);
