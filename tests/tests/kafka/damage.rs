@@ -268,6 +268,12 @@ async fn with_an_older_commit(scene: &Scene, offset: i64, metadata: String) -> S
 async fn a_cut_below_an_older_commit_is_found(crash: &Crash) {
     let (topic, size) = crash.hundred().await;
     crash.cut(&topic, size).await;
+    let at_the_cut = with_an_older_commit(&topic, 50, String::new()).await;
+    let patient = at_the_cut.source().set("fetch.wait.max.ms", "15000");
+    let source = patient.set(RESET, "error").connect().await.unwrap();
+    await_running(&source.control()).await;
+    close(source, Vec::new()).await;
+
     // First the log ends below the commit, and then beyond it.
     for count in [0, 100] {
         topic.write(0, "new", count).await;

@@ -19,6 +19,9 @@ pub(super) fn intact(
 ) -> Result<Vec<(PartitionId, bool)>, Failure> {
     let mut client = member.client.clone();
     client.set("auto.offset.reset", "earliest");
+    client.set("fetch.wait.max.ms", "100");
+    // It is for the member to fail on a damaged batch.
+    client.set("check.crcs", "false");
     client.remove("group.instance.id");
     let config = MemberConfig {
         client,
@@ -32,7 +35,7 @@ pub(super) fn intact(
     session.assign(&Vec::from_iter(paused))?;
 
     let (mut unsought, mut open) = (of.to_vec(), BTreeMap::from_iter(of.to_vec()));
-    let (mut copier, mut found) = (Copier::new(), Vec::new());
+    let (mut copier, mut found, mut trouble) = (Copier::new(), Vec::new(), None);
     let deadline = Instant::now() + timeout;
     while !open.is_empty() && Instant::now() < deadline {
         unsought.retain(|(partition, to)| session.seek(partition, *to).is_err());
@@ -44,12 +47,15 @@ pub(super) fn intact(
             let next = match fetched {
                 Fetched::Records { records, .. } => records.first_offset(),
                 Fetched::End { offset, .. } => Some(offset),
-                // The member will come upon it too, and knows what to make of it.
-                Fetched::Trouble(_) => None,
+                // It may pass, and what comes after it may have left records out.
+                Fetched::Trouble(failure) => {
+                    trouble = Some(failure);
+                    None
+                }
             };
             session.pause(partition.clone())?;
-            found.push((partition, next >= Some(position.offset)));
+            found.extend(next.map(|next| (partition, next >= position.offset)));
         }
     }
-    Ok(found)
+    trouble.filter(|_| found.is_empty()).map_or(Ok(found), Err)
 }

@@ -56,7 +56,6 @@ impl Closing {
             if committer.owed(partitions, cx) == Owed::Progress {
                 committer.gave_up(false, cx);
             }
-            committer.signposts.give_up();
             partitions.abandon_all();
             *self = Self::Leaving(began);
         }
@@ -73,6 +72,7 @@ impl Closing {
             if !left && !session.broken {
                 tracing::warn!("could not leave the group: its session will have to time out");
             }
+            committer.signposts.give_up();
             let result = committer.verdict();
             cx.command(Command::Finish(Finish { result, left, by }));
             *self = Self::Finished;

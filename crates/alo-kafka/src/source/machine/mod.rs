@@ -325,12 +325,12 @@ impl Machine {
         } else {
             self.replace_client();
         }
+        // A commit from outside the group may be refused, and is worth only a last try.
+        if self.session.can_commit() && (self.membership.is_in_group() || self.is_leaving()) {
+            self.committer.signposts.advance(&self.topics, &mut self.cx);
+        }
         // A commit in mid-rebalance may carry an old generation, which costs the membership.
         if self.rebalances.is_idle() && self.session.can_commit() {
-            // One from outside the group may be refused too, but is worth a last try.
-            if self.membership.is_in_group() || self.is_leaving() {
-                self.committer.signposts.advance(&self.topics, &mut self.cx);
-            }
             self.committer
                 .advance(&mut self.partitions, ticks, &mut self.cx);
         }

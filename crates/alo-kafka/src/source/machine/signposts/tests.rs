@@ -105,6 +105,7 @@ impl Scene {
                 self.commits = commits;
                 Event::Committed(Vec::new())
             }
+            Request::Unassign(_) => return None,
             Request::Close => Event::Closed(true),
             Request::Renew => {
                 (self.clients, self.is_joined) = (self.clients + 1, false);
@@ -129,6 +130,17 @@ impl Scene {
 fn word_is_left_before_the_client_is_replaced() {
     let mut scene = Scene::new();
     scene.recreate();
+    scene.run_until(|scene| scene.clients == 2);
+    assert_eq!(scene.bases(), [Basis::Replaced; 2]);
+}
+
+#[test]
+fn a_revoke_does_not_keep_word_from_being_left() {
+    let mut scene = Scene::new();
+    scene.recreate();
+    let (partitions, eager) = (Vec::new(), true);
+    scene.events.push_back(Event::Revoke { partitions, eager });
+    scene.events.push_back(Event::TopicReplaced("t".into()));
     scene.run_until(|scene| scene.clients == 2);
     assert_eq!(scene.bases(), [Basis::Replaced; 2]);
 }
