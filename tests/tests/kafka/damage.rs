@@ -17,7 +17,7 @@ use tokio::sync::Barrier;
 use crate::remember::{ack_some, version_1};
 use crate::support::*;
 
-const CASES: usize = 10;
+const CASES: usize = 11;
 
 /// A broker that is killed once, when every case is ready for that.
 struct Crash {
@@ -83,6 +83,7 @@ async fn a_broker_that_loses_the_end_of_its_logs() {
         passes(a_restart_reads_what_was_written_below_its_commit(&crash)),
         passes(a_restart_fails_if_asked_to(&crash)),
         passes(a_cut_below_an_older_commit_is_found(&crash)),
+        passes(a_damaged_batch_at_an_older_commit_is_named(&crash)),
         passes(a_group_that_began_at_the_end_goes_back_too(&crash)),
         passes(remembered_acks_do_not_count_for_other_records(&crash)),
         passes(a_running_reader_goes_back(&crash)),
@@ -286,6 +287,24 @@ async fn a_cut_below_an_older_commit_is_found(crash: &Crash) {
     let below = with_an_older_commit(&topic, 50, String::new()).await;
     let records = read_all(below.source().set(RESET, "error")).await;
     assert_eq!(texts(&records), labels("new", 100));
+}
+
+/// The batch is first read to find out whether the commit still holds.
+async fn a_damaged_batch_at_an_older_commit_is_named(crash: &Crash) {
+    const CODEC_AT: u64 = 22;
+    let (topic, _) = crash.hundred().await;
+    let size = crash.size(&topic);
+    crash.cut(&topic, size).await;
+    topic.write(0, "new", 1).await;
+    let damaged = crash.open(&topic).write_all_at(&[7], size + CODEC_AT);
+    damaged.unwrap();
+    for (checks, cause) in [("true", "CRC"), ("false", "compression")] {
+        let scene = with_an_older_commit(&topic, 100, String::new()).await;
+        let strict = scene.source().set(RESET, "error").set("check.crcs", checks);
+        let failed = soon(strict.connect().await.unwrap().map(drop).run()).await;
+        assert_mentions(&failed.unwrap_err(), &[&scene.topic, "partition 0", cause]);
+        assert_eq!(scene.commits().await, [100]);
+    }
 }
 
 /// The client takes the new topic's leader for an outdated one, and fetches nothing from it.

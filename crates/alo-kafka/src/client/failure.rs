@@ -64,6 +64,19 @@ impl Failure {
                 | Code::TopicAuthorizationFailed
         )
     }
+
+    /// Whether it says that a fetched batch cannot be read, however often it is tried.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        matches!(
+            self.code,
+            Code::BadMessage
+                | Code::BadCompression
+                | Code::InvalidMessage
+                | Code::NotImplemented
+                | Code::UnsupportedCompressionType
+                | Code::MessageSizeTooLarge
+        )
+    }
 }
 
 impl fmt::Display for Failure {

@@ -20,8 +20,6 @@ pub(super) fn intact(
     let mut client = member.client.clone();
     client.set("auto.offset.reset", "earliest");
     client.set("fetch.wait.max.ms", "100");
-    // It is for the member to fail on a damaged batch.
-    client.set("check.crcs", "false");
     client.remove("group.instance.id");
     let config = MemberConfig {
         client,
@@ -47,6 +45,10 @@ pub(super) fn intact(
             let next = match fetched {
                 Fetched::Records { records, .. } => records.first_offset(),
                 Fetched::End { offset, .. } => Some(offset),
+                Fetched::Trouble(failure) if failure.is_unreadable() => {
+                    let text = format!("cannot read {partition}: {failure}");
+                    return Err(Failure::new(failure.code, text));
+                }
                 // It may pass, and what comes after it may have left records out.
                 Fetched::Trouble(failure) => {
                     trouble = Some(failure);

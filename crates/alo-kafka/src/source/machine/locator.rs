@@ -158,6 +158,11 @@ impl Locator {
                 };
                 found.into_iter().filter_map(settle).collect()
             }
+            // Either the batch is the next to be read, or the log has been cut.
+            (Step::Doubts(_), Err(failure)) if failure.is_unreadable() => {
+                cx.fail(failure.text);
+                return Vec::new();
+            }
             (_, Err(failure)) => {
                 use Code::{GroupAuthorizationFailed as Group, TopicAuthorizationFailed as Topic};
                 if matches!(failure.code, Group | Topic) {

@@ -119,13 +119,8 @@ impl Membership {
             | Code::GroupMaxSizeReached
             | Code::FencedInstanceId
             | Code::AutoOffsetReset
-            | Code::LogTruncation
-            | Code::BadMessage
-            | Code::BadCompression
-            | Code::InvalidMessage
-            | Code::NotImplemented
-            | Code::UnsupportedCompressionType
-            | Code::MessageSizeTooLarge => false,
+            | Code::LogTruncation => false,
+            _ if failure.is_unreadable() => false,
             // The client says this once and then nothing, so it is looked into.
             _ if failure.is_missing() || failure.code == Code::UnknownPartition => {
                 topics.look_by(cx.steady() + RECHECK);

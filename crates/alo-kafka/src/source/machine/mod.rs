@@ -326,7 +326,8 @@ impl Machine {
             self.replace_client();
         }
         // A commit from outside the group may be refused, and is worth only a last try.
-        if self.session.can_commit() && (self.membership.is_in_group() || self.is_leaving()) {
+        let is_member = self.membership.is_in_group() || self.rebalances.is_revoking();
+        if self.session.can_commit() && (is_member || self.is_leaving()) {
             self.committer.signposts.advance(&self.topics, &mut self.cx);
         }
         // A commit in mid-rebalance may carry an old generation, which costs the membership.
@@ -347,6 +348,7 @@ impl Machine {
             committer: &mut self.committer,
             membership: &mut self.membership,
             is_leaving,
+            can_commit: self.session.can_commit(),
         };
         self.rebalances.advance(parts, &mut self.cx);
         if !is_leaving {

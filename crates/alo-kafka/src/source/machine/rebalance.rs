@@ -38,6 +38,8 @@ pub(super) struct Parts<'a> {
     pub(super) membership: &'a mut Membership,
     /// If the client will read no more, it must not keep the group waiting for lookups.
     pub(super) is_leaving: bool,
+    /// A client that is closing revokes too, and has made its last commit by then.
+    pub(super) can_commit: bool,
 }
 
 impl Rebalances {
@@ -51,6 +53,10 @@ impl Rebalances {
 
     pub(super) fn is_idle(&self) -> bool {
         self.queue.is_empty()
+    }
+
+    pub(super) fn is_revoking(&self) -> bool {
+        matches!(self.queue.front(), Some(Rebalance::HandingOver(..)))
     }
 
     /// Takes them as far as they can go now.
@@ -97,7 +103,8 @@ impl Parts<'_> {
                 self.advance(Rebalance::HandingOver(revoked, eager, handover), lost, cx)
             }
             Rebalance::HandingOver(revoked, eager, mut handover) => {
-                if !handover.advance(self.partitions, self.committer, lost, cx) {
+                let too_late = lost || !self.can_commit;
+                if !handover.advance(self.partitions, self.committer, too_late, cx) {
                     return Some(Rebalance::HandingOver(revoked, eager, handover));
                 }
                 // Under the consumer protocol, no assignment need follow a revoke.

@@ -19,6 +19,9 @@ struct Scene {
     clients: u32,
     first_heard: u32,
     is_joined: bool,
+    is_closing: bool,
+    /// How many revokes the member has answered.
+    revokes: u32,
     events: VecDeque<Event>,
 }
 
@@ -33,6 +36,11 @@ fn layout(uuid: u128) -> Layout {
 fn described(uuid: u128) -> Vec<TopicInfo> {
     let (name, layout) = ("t".into(), Ok(layout(uuid)));
     vec![TopicInfo { name, layout }]
+}
+
+fn revoke() -> Event {
+    let (partitions, eager) = (Vec::new(), true);
+    Event::Revoke { partitions, eager }
 }
 
 impl Scene {
@@ -50,6 +58,8 @@ impl Scene {
             clients: 1,
             first_heard: 1,
             is_joined: false,
+            is_closing: false,
+            revokes: 0,
             events: VecDeque::new(),
         };
         scene.run_until(|scene| scene.is_joined);
@@ -105,9 +115,16 @@ impl Scene {
                 self.commits = commits;
                 Event::Committed(Vec::new())
             }
-            Request::Unassign(_) => return None,
-            Request::Close => Event::Closed(true),
+            Request::Unassign(_) => {
+                self.revokes += 1;
+                return self.is_closing.then_some(Event::Closed(true));
+            }
+            Request::Close => {
+                self.is_closing = true;
+                revoke()
+            }
             Request::Renew => {
+                self.is_closing = false;
                 (self.clients, self.is_joined) = (self.clients + 1, false);
                 self.events.clear();
                 return None;
@@ -138,8 +155,7 @@ fn word_is_left_before_the_client_is_replaced() {
 fn a_revoke_does_not_keep_word_from_being_left() {
     let mut scene = Scene::new();
     scene.recreate();
-    let (partitions, eager) = (Vec::new(), true);
-    scene.events.push_back(Event::Revoke { partitions, eager });
+    scene.events.push_back(revoke());
     scene.events.push_back(Event::TopicReplaced("t".into()));
     scene.run_until(|scene| scene.clients == 2);
     assert_eq!(scene.bases(), [Basis::Replaced; 2]);
@@ -155,10 +171,33 @@ fn word_that_is_refused_is_left_by_the_next_client() {
 }
 
 #[test]
+fn word_that_is_owed_is_left_before_a_revoke_is_answered() {
+    let mut scene = Scene::new();
+    scene.first_heard = 2;
+    scene.recreate();
+    let is_joining = |scene: &Scene| scene.events.iter().any(|it| matches!(it, Event::Joined));
+    scene.run_until(is_joining);
+    scene.events.push_back(revoke());
+    scene.run_until(|scene| scene.revokes == 2);
+    assert_eq!(scene.bases(), [Basis::Replaced; 2]);
+}
+
+#[test]
+fn a_client_that_is_closing_does_not_wait_to_leave_word() {
+    let mut scene = Scene::new();
+    scene.first_heard = 2;
+    scene.recreate();
+    scene.run_until(|scene| scene.is_closing);
+    let began = scene.now.steady;
+    scene.run_until(|scene| scene.revokes == 1);
+    assert!(scene.now.steady - began < Duration::from_millis(100));
+}
+
+#[test]
 fn word_is_left_of_a_topic_that_is_replaced_between_two_clients() {
     let mut scene = Scene::new();
     scene.recreate();
-    scene.run_until(|scene| scene.clients == 2);
+    scene.run_until(|scene| scene.is_closing);
     scene.recreate();
     scene.settle();
     assert_eq!((scene.clients, scene.bases()), (2, [Basis::Replaced; 2]));
