@@ -348,7 +348,7 @@ impl Machine {
             committer: &mut self.committer,
             membership: &mut self.membership,
             is_leaving,
-            can_commit: self.session.can_commit(),
+            is_closing: !self.session.can_commit(),
         };
         self.rebalances.advance(parts, &mut self.cx);
         if !is_leaving {

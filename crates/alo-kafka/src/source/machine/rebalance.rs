@@ -38,8 +38,8 @@ pub(super) struct Parts<'a> {
     pub(super) membership: &'a mut Membership,
     /// If the client will read no more, it must not keep the group waiting for lookups.
     pub(super) is_leaving: bool,
-    /// A client that is closing revokes too, and has made its last commit by then.
-    pub(super) can_commit: bool,
+    /// A client that is closing revokes too, when it has no partition left to commit.
+    pub(super) is_closing: bool,
 }
 
 impl Rebalances {
@@ -103,7 +103,7 @@ impl Parts<'_> {
                 self.advance(Rebalance::HandingOver(revoked, eager, handover), lost, cx)
             }
             Rebalance::HandingOver(revoked, eager, mut handover) => {
-                let too_late = lost || !self.can_commit;
+                let too_late = lost || self.is_closing && !self.committer.signposts.is_under_way();
                 if !handover.advance(self.partitions, self.committer, too_late, cx) {
                     return Some(Rebalance::HandingOver(revoked, eager, handover));
                 }

@@ -56,6 +56,11 @@ impl Signposts {
         self.0.is_empty()
     }
 
+    /// Whether any will be settled without another [`advance`](Self::advance).
+    pub(super) fn is_under_way(&self) -> bool {
+        self.0.iter().any(|(_, it)| !matches!(it, State::Due(_)))
+    }
+
     pub(super) fn forget_client(&mut self, cx: &Context) {
         for (_, state) in &mut self.0 {
             *state = State::Due(cx.steady());

@@ -23,6 +23,8 @@ struct Scene {
     /// How many revokes the member has answered.
     revokes: u32,
     events: VecDeque<Event>,
+    /// If there is one, it holds the lookups of commits back until the client closes.
+    late: Option<Vec<Event>>,
 }
 
 fn layout(uuid: u128) -> Layout {
@@ -61,6 +63,7 @@ impl Scene {
             is_closing: false,
             revokes: 0,
             events: VecDeque::new(),
+            late: None,
         };
         scene.run_until(|scene| scene.is_joined);
         scene
@@ -104,7 +107,12 @@ impl Scene {
             }
             Request::Ask(ticket, Query::Commits { .. }) => {
                 let (own, peers) = (self.commits.clone(), Vec::new());
-                Event::Answer(ticket, Ok(Answer::Commits { own, peers }))
+                let answer = Event::Answer(ticket, Ok(Answer::Commits { own, peers }));
+                let Some(late) = &mut self.late else {
+                    return Some(answer);
+                };
+                late.push(answer);
+                return None;
             }
             Request::Commit(commits) if self.clients < self.first_heard => {
                 let refuse = |it: Commit| (it.partition, Failure::new(Code::Other, "rebalancing"));
@@ -121,6 +129,7 @@ impl Scene {
             }
             Request::Close => {
                 self.is_closing = true;
+                self.events.extend(self.late.take().unwrap_or_default());
                 revoke()
             }
             Request::Renew => {
@@ -183,7 +192,7 @@ fn word_that_is_owed_is_left_before_a_revoke_is_answered() {
 }
 
 #[test]
-fn a_client_that_is_closing_does_not_wait_to_leave_word() {
+fn a_client_that_is_closing_does_not_wait_for_word_that_was_refused() {
     let mut scene = Scene::new();
     scene.first_heard = 2;
     scene.recreate();
@@ -191,6 +200,15 @@ fn a_client_that_is_closing_does_not_wait_to_leave_word() {
     let began = scene.now.steady;
     scene.run_until(|scene| scene.revokes == 1);
     assert!(scene.now.steady - began < Duration::from_millis(100));
+}
+
+#[test]
+fn a_client_that_is_closing_leaves_word_that_has_not_been_tried() {
+    let mut scene = Scene::new();
+    scene.late = Some(Vec::new());
+    scene.recreate();
+    scene.run_until(|scene| scene.revokes == 1);
+    assert_eq!(scene.bases(), [Basis::Replaced; 2]);
 }
 
 #[test]
