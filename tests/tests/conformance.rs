@@ -13,7 +13,8 @@ fn number(message: &impl Message) -> u64 {
     text.parse().unwrap()
 }
 
-struct OnKafka(KafkaWitness, String);
+/// With the topic and the fetcher.
+struct OnKafka(KafkaWitness, String, &'static str);
 
 impl Fixture for OnKafka {
     type Source = KafkaSource;
@@ -25,7 +26,7 @@ impl Fixture for OnKafka {
 
     async fn connect(&self) -> KafkaSource {
         let source = Kafka::new(self.0.brokers()).source(&self.1).topic(&self.1);
-        source.connect().await.unwrap()
+        source.set("alo.fetcher", self.2).connect().await.unwrap()
     }
 
     fn number(record: &Record) -> u64 {
@@ -54,13 +55,16 @@ impl Fixture for OnRabbitMq {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs Kafka"]
-async fn the_kafka_source_conforms() {
-    let fixture = async || {
-        let kafka = KafkaWitness::shared();
-        let topic = kafka.topic("conformance", 1).await;
-        OnKafka(kafka, topic)
+async fn the_kafka_source_conforms_with_both_fetchers() {
+    let with = async |fetcher| {
+        let fixture = async || {
+            let kafka = KafkaWitness::shared();
+            let topic = kafka.topic("conformance", 1).await;
+            OnKafka(kafka, topic, fetcher)
+        };
+        check(fixture).await.expect(fetcher);
     };
-    check(fixture).await.unwrap();
+    tokio::join!(with("native"), with("librdkafka"));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -300,12 +300,21 @@ impl ChunkWriter {
         self.entries.first().map(|entry| entry.offset)
     }
 
+    pub(crate) fn last_offset(&self) -> Option<i64> {
+        self.entries.last().map(|entry| entry.offset)
+    }
+
     pub(crate) fn headers_are_unreadable(&mut self, offset: i64) {
         self.unreadable.push(offset);
     }
 
     pub(crate) fn bytes(&self) -> usize {
         self.data.len()
+    }
+
+    /// What the headers take beside their names and values.
+    pub(crate) fn header_bytes(&self) -> usize {
+        size_of_val(&*self.headers)
     }
 
     /// Adds a header to the next record.
@@ -346,10 +355,8 @@ impl ChunkWriter {
     }
 
     pub(crate) fn finish(mut self, partition: Partition, counts_attempts: bool) -> Chunk {
-        // Headers are not known beforehand, and growing for them can double the buffer.
-        if self.data.capacity() > self.data.len() + self.data.len() / 4 {
-            self.data.shrink_to_fit();
-        }
+        trim(&mut self.data);
+        trim(&mut self.entries);
         Chunk {
             partition,
             counts_attempts,
@@ -358,6 +365,13 @@ impl ChunkWriter {
             headers: self.headers,
             unreadable: self.unreadable,
         }
+    }
+}
+
+/// A chunk's size is a guess beforehand, and growing beyond that doubles a buffer.
+fn trim<T>(buffer: &mut Vec<T>) {
+    if buffer.capacity() > buffer.len() + buffer.len() / 2 {
+        buffer.shrink_to_fit();
     }
 }
 

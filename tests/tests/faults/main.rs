@@ -28,6 +28,9 @@ const EAGER: &str = "--set=partition.assignment.strategy=range";
 const COOPERATIVE: &str = "--set=partition.assignment.strategy=cooperative-sticky";
 const CONSUMER: &str = "--set=group.protocol=consumer";
 
+const NATIVE: &str = "--set=alo.fetcher=native";
+const LIBRDKAFKA: &str = "--set=alo.fetcher=librdkafka";
+
 /// Kafka's part of the faults that `ALO_FAULTS` asks for. RabbitMQ has the rest.
 const KAFKA_PERCENT: usize = 60;
 
@@ -63,10 +66,11 @@ async fn assert_guarantee(broker: &impl Broker, lanes: &[Lane], plan: Plan) {
 async fn the_guarantee_holds_on_kafka() {
     let [timeout, heartbeat] = SESSION;
     let lanes = [
-        Lane::new("eager", &[EAGER, timeout, heartbeat]),
-        Lane::new("cooperative", &[COOPERATIVE, timeout, heartbeat]),
-        Lane::new("consumer", &[CONSUMER]),
-        Lane::new("remember-acks", &[CONSUMER, "--remember-acks"]),
+        Lane::new("eager", &[NATIVE, EAGER, timeout, heartbeat]),
+        Lane::new("cooperative", &[NATIVE, COOPERATIVE, timeout, heartbeat]),
+        Lane::new("consumer", &[NATIVE, CONSUMER]),
+        Lane::new("remember-acks", &[NATIVE, CONSUMER, "--remember-acks"]),
+        Lane::new("fallback", &[LIBRDKAFKA, COOPERATIVE, timeout, heartbeat]),
     ];
     let plan = plan(&Fault::ALL, |all| all * KAFKA_PERCENT / 100);
     assert_guarantee(&Cluster::up(3).await, &lanes, plan).await;

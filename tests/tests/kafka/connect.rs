@@ -14,6 +14,7 @@ use crate::support::*;
 fn secure(mechanism: &str, password: &str) -> Kafka {
     Kafka::new(broker_env("ALO_KAFKA_TLS"))
         .connect_timeout(NEVER)
+        .set(FETCHER, fetcher())
         .set("security.protocol", "SASL_SSL")
         .set("ssl.ca.location", broker_env("ALO_KAFKA_CA"))
         .set("sasl.mechanism", mechanism)

@@ -18,6 +18,13 @@ pub(crate) const REFRESH: &str = "topic.metadata.refresh.interval.ms";
 
 pub(crate) const RESET: &str = "auto.offset.reset";
 
+pub(crate) const FETCHER: &str = "alo.fetcher";
+
+/// The fetcher under test. It is forced, so that a fallback cannot pass for the native one.
+pub(crate) fn fetcher() -> String {
+    std::env::var("ALO_FETCHER").unwrap_or_else(|_| "native".to_owned())
+}
+
 /// A record's partition and offset.
 pub(crate) type Place = (i32, i64);
 
@@ -106,7 +113,8 @@ impl Scene {
     }
 
     pub(crate) fn kafka(&self) -> Kafka {
-        Kafka::new(self.witness.brokers()).connect_timeout(PATIENCE)
+        let kafka = Kafka::new(self.witness.brokers()).connect_timeout(PATIENCE);
+        kafka.set(FETCHER, fetcher())
     }
 
     /// It commits often, so that tests do not wait.
@@ -120,6 +128,7 @@ impl Scene {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kafka_reader"));
         command.args([&self.group, &self.topic]).args(args);
         command.env_clear().env("RUST_LOG", "info");
+        command.env("KAFKA_ALO_FETCHER", fetcher());
         command.env("KAFKA_BOOTSTRAP_SERVERS", self.witness.brokers());
         command
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::cluster::{Commit, PartitionId, Position, TopicInfo};
+use super::cluster::{Commit, PartitionId, Position, TopicId, TopicInfo};
 use super::failure::Failure;
 use crate::record::ChunkWriter;
 
@@ -28,9 +28,9 @@ pub(crate) enum Request {
     /// Answers [`Event::Revoke`].
     Unassign(Vec<PartitionId>),
     /// Fetches from there, also after a pause, or from where the log was cut back if that is lower.
-    /// [`Event::Sought`] follows at once.
-    Seek(PartitionId, Position),
-    /// Throws away what has been fetched, and fetches no more until a seek.
+    /// [`Event::Sought`] follows at once. A client may refuse to read a topic with another id.
+    Seek(PartitionId, Option<TopicId>, Position),
+    /// No more comes from the partition until a seek.
     Pause(PartitionId),
     /// [`Event::Committed`] follows.
     Commit(Vec<Commit>),
@@ -50,13 +50,15 @@ pub(crate) enum Event {
     /// The group waits until the member has taken these partitions.
     Assign(Vec<PartitionId>),
     /// The group waits until the member has given these up, or all that it has if `eager`. After
-    /// this or an `Assign`, the client has lost its place in the partitions that stay.
+    /// this or an `Assign`, the client may have lost its place in the partitions that stay.
     Revoke {
         partitions: Vec<PartitionId>,
         eager: bool,
     },
     /// Whether the group has given the member's partitions to others without asking.
     Lost(bool),
+    /// The client has lost its place in every partition.
+    Displaced,
     /// The group has taken the member in, and may have nothing for it.
     Joined,
     /// From now on the partition's records come from that position. It fails while the client has
@@ -123,11 +125,30 @@ pub(crate) enum Edge {
     End,
 }
 
+/// `auto.offset.reset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reset {
+    Earliest,
+    Latest,
+    Error,
+}
+
+impl Reset {
+    /// The client has checked that it is one of its values.
+    pub(crate) fn parse(value: &str) -> Self {
+        match &*value.to_ascii_lowercase() {
+            "latest" | "largest" | "end" => Self::Latest,
+            "error" => Self::Error,
+            _ => Self::Earliest,
+        }
+    }
+}
+
 /// What comes from a partition.
 ///
 /// It follows on from what came before, but for offsets that hold no record, unless the client has
 /// moved by itself. It does that when the position is outside the log, as `auto.offset.reset`
-/// says, and when the log is cut back. In the second case it drops all that it had fetched.
+/// says, and when the log is cut back. In the second case it may drop all that it had fetched.
 pub(crate) enum Fetched {
     /// At least one record, with rising offsets and one leader epoch.
     Records {

@@ -7,7 +7,7 @@ pub(crate) struct Failure {
     pub(crate) text: String,
 }
 
-/// The errors that are told apart. They have librdkafka's names.
+/// The errors that are told apart. All but one have librdkafka's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Code {
     AllBrokersDown,
@@ -40,6 +40,8 @@ pub(crate) enum Code {
     QueueFull,
     Ssl,
     TopicAuthorizationFailed,
+    /// The native fetcher cannot do it, and librdkafka's may.
+    Uncovered,
     UnknownPartition,
     UnknownTopic,
     UnknownTopicOrPartition,

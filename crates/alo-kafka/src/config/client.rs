@@ -4,7 +4,7 @@ use alo::Error;
 use rdkafka::{ClientConfig, error::KafkaError, types::RDKafkaConfRes};
 
 use super::{
-    Config, Setting,
+    Config, Setting, fetcher,
     keys::{self, Role},
     stores,
 };
@@ -83,6 +83,9 @@ impl Config {
             return Err(refusal.to_owned());
         }
         let value = setting.value.as_str();
+        if key == fetcher::KEY {
+            return fetcher::parse(value).map(drop);
+        }
         let keys = stores::resolve(self, key, value)?.unwrap_or_else(|| vec![key]);
         for key in keys {
             let understood = understand(key, value).map_err(|bad| bad.explain(key, value))?;

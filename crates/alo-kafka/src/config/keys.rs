@@ -11,7 +11,7 @@ pub(super) enum Role {
 }
 
 const CONSUMER: &str = "
-    auto.commit.interval.ms auto.offset.reset check.crcs consume.callback.max.messages
+    alo.fetcher auto.commit.interval.ms auto.offset.reset check.crcs consume.callback.max.messages
     coordinator.query.interval.ms enable.auto.commit enable.auto.offset.store enable.partition.eof
     fetch.error.backoff.ms fetch.max.bytes fetch.min.bytes fetch.queue.backoff.ms fetch.wait.max.ms
     group.id group.instance.id group.protocol group.protocol.type group.remote.assignor

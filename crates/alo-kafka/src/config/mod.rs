@@ -5,6 +5,7 @@
 
 mod client;
 mod env;
+mod fetcher;
 mod jaas;
 mod java;
 mod keys;
@@ -15,6 +16,8 @@ mod tests;
 use std::{collections::BTreeMap, fmt, fs::File, io::Read, path::Path};
 
 use alo::Error;
+
+pub(crate) use self::fetcher::FetcherChoice;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const HIDDEN: &str = "***";

@@ -17,8 +17,8 @@ use super::machine::{Bucket, CatchUp, Machine, Options, Reset, Role, Settings, S
 use super::policy::Policy;
 use super::stream::{KafkaSource, Reader};
 use crate::background::{self, Doorbell};
-use crate::client::rdkafka::{Client, GroupMember, MemberConfig, edges, topic_names};
-use crate::client::{Edge, Failure, PartitionId, TopicInfo};
+use crate::client::rdkafka::{Client, MemberConfig, edges, topic_names};
+use crate::client::{Edge, Failure, Hybrid, PartitionId, TopicInfo};
 use crate::cluster::check_topic_name;
 use crate::{Kafka, KafkaSink};
 
@@ -173,15 +173,10 @@ fn writer(kafka: &Kafka) -> Result<KafkaSink, Error> {
 }
 
 fn settings(choices: &Choices, config: &ClientConfig, subscription: Subscription) -> Settings {
-    let reset = config.get("auto.offset.reset").unwrap_or_default();
     Settings {
         subscription,
         options: choices.options,
-        reset: match &*reset.to_ascii_lowercase() {
-            "latest" | "largest" | "end" => Reset::Latest,
-            "error" => Reset::Error,
-            _ => Reset::Earliest,
-        },
+        reset: Reset::parse(config.get("auto.offset.reset").unwrap_or_default()),
         refresh_interval: choices.kafka.refresh_interval(),
         keeps_assignment: config.get("group.instance.id").is_some()
             && !is_consumer_protocol(config.get("group.protocol")),
@@ -267,10 +262,10 @@ fn start(
         user: kafka.config.clone(),
     };
     let doorbell = Arc::new(Doorbell::default());
-    let consumer = GroupMember::new(config, &doorbell).map_err(|f| kafka.client_error(&f))?;
+    let consumer = Hybrid::new(config, &doorbell).map_err(|f| kafka.client_error(&f))?;
 
-    let client = consumer.client();
-    kafka.reach(client, || consumer.next_notice())?;
+    let client = consumer.group.client();
+    kafka.reach(client, || consumer.group.next_notice())?;
     for topic in subscription.named.keys() {
         subscription.partitions(kafka.partitions(client, topic)?)?;
     }

@@ -1,4 +1,4 @@
-//! librdkafka as the source's [`Consumer`].
+//! librdkafka as a whole [`Consumer`], with its own fetcher.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -63,7 +63,7 @@ impl GroupMember {
                 unassigned.map_err(failed("cannot give partitions up"))?;
                 self.expect_join();
             }
-            Request::Seek(partition, to) => {
+            Request::Seek(partition, _, to) => {
                 let result = session.seek(&partition, to);
                 return Ok(Some(Event::Sought(partition, result)));
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::ledger::Resume;
 use super::metadata::{self, Metadata, Stamp};
-use crate::client::{Commit, PartitionId};
+use crate::client::{Commit, PartitionId, TopicId};
 
 /// How old a commit may get. Under the consumer protocol, the broker deletes an empty group's
 /// commits by their age, and may be set to do so after a minute.
@@ -92,6 +92,11 @@ impl Checkpoint {
             position,
             metadata,
         })
+    }
+
+    /// The topic that the commits are for.
+    pub(super) fn topic(&self) -> Option<TopicId> {
+        self.stamp.topic
     }
 
     pub(super) fn is_anchored(&self) -> bool {

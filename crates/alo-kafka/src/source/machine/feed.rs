@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use crate::client::{Failure, PartitionId, Position, Request};
+use crate::client::{Failure, PartitionId, Position, Request, TopicId};
 
 const SEEK_AGAIN_AFTER: Duration = Duration::from_millis(5);
 
@@ -46,7 +46,13 @@ pub(super) enum Continuity {
 }
 
 impl Feed {
-    pub(super) fn seek(&mut self, partition: &PartitionId, to: Position, cx: &mut Context) {
+    pub(super) fn seek(
+        &mut self,
+        partition: &PartitionId,
+        topic: Option<TopicId>,
+        to: Position,
+        cx: &mut Context,
+    ) {
         if self.state != State::Unsought {
             return;
         }
@@ -54,7 +60,7 @@ impl Feed {
             Some(due) if cx.steady() < due => cx.wake_by(due),
             _ => {
                 self.state = State::Seeking;
-                cx.request(Request::Seek(partition.clone(), to));
+                cx.request(Request::Seek(partition.clone(), topic, to));
             }
         }
     }

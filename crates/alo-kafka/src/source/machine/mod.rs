@@ -171,6 +171,7 @@ impl Machine {
             }
             Event::Revoke { partitions, eager } => self.rebalances.revoke(partitions, eager),
             Event::Lost(lost) => self.rebalances.lost = lost,
+            Event::Displaced => self.partitions.lose_places(),
             Event::Joined => self.membership.assigned(),
             Event::Sought(partition, result) => {
                 if let Some(held) = self.partitions.get_mut(&partition) {

@@ -25,8 +25,7 @@ const MIN_TENURE: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Reading,
-    /// Work that has started may finish, and then reading starts again at the commit. What is
-    /// fetched meanwhile is thrown away.
+    /// Work that has started may finish, and then reading starts again at the commit.
     Rewinding {
         since: Instant,
     },
@@ -128,7 +127,8 @@ impl Partition {
 
     pub(super) fn seek(&mut self, cx: &mut Context) {
         if self.phase == Phase::Reading {
-            self.feed.seek(&self.id, self.ledger.position(), cx);
+            let topic = self.checkpoint.topic();
+            self.feed.seek(&self.id, topic, self.ledger.position(), cx);
         }
     }
 
@@ -144,6 +144,7 @@ impl Partition {
         let options = cx.settings.options;
         let is_at_work = self.tenure.is_busy() && cx.since(since) < options.revoke_grace;
         if is_at_work || cx.since(self.tenure_began) < MIN_TENURE {
+            self.feed.pause(&self.id, cx);
             return cx.wake_soon();
         }
         self.end_tenure();
@@ -301,6 +302,10 @@ impl Partitions {
 
     pub(super) fn leaving(&self) -> impl Iterator<Item = &Partition> {
         self.iter().filter(|held| held.is_leaving())
+    }
+
+    pub(super) fn lose_places(&mut self) {
+        self.iter_mut().for_each(|held| held.feed.lose_place());
     }
 
     /// Every partition leaves, and its commit is to be made once more however young it is.

@@ -65,9 +65,7 @@ impl Rebalances {
             if let Some(waiting) = parts.advance(rebalance, self.lost, cx) {
                 return self.queue.push_front(waiting);
             }
-            for held in parts.partitions.iter_mut() {
-                held.feed.lose_place();
-            }
+            parts.partitions.lose_places();
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use alo::{Live, Rate};
 
 use super::subscription::Subscription;
+pub(crate) use crate::client::Reset;
 
 pub(crate) struct Settings {
     pub(crate) subscription: Subscription,
@@ -26,14 +27,6 @@ pub(crate) struct Options {
     pub(crate) remember_acks: bool,
     pub(crate) revoke_grace: Duration,
     pub(crate) commit_interval: Duration,
-}
-
-/// `auto.offset.reset`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reset {
-    Earliest,
-    Latest,
-    Error,
 }
 
 #[cfg(test)]

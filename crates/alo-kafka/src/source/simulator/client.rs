@@ -9,8 +9,10 @@ use std::time::Duration;
 use super::cluster::{Asker, Cluster, Safeguard};
 use super::fetcher::Fetcher;
 use super::group::{ClientId, Protocol};
+use super::native::Network;
 use crate::client::{
-    Code, Commit, Consumer, Event, Failure, Fetched, PartitionId, Query, Request, Ticket, TopicId,
+    Code, Commit, Consumer, Event, Failure, Fetched, Hybrid, PartitionId, Query, Request, Ticket,
+    TopicId,
 };
 
 enum Packet {
@@ -53,6 +55,8 @@ pub(super) struct Client {
     record_bytes: usize,
     asker: Asker,
     session: Session,
+    /// That of the native fetcher, if the source has begun with it.
+    network: Option<Network>,
     pub(super) offline_until: Duration,
 }
 
@@ -230,27 +234,36 @@ impl Session {
 }
 
 impl Client {
-    pub(super) fn new(
+    /// Every other one has the native fetcher. The safeguards are taken out of the model's only.
+    pub(super) fn hybrid(
         cluster: &Rc<RefCell<Cluster>>,
         worker: usize,
         is_static: bool,
         asker: Asker,
-    ) -> Self {
+    ) -> Hybrid<Self> {
         let mut shared = cluster.borrow_mut();
-        Self {
+        // A few large ones that wait are enough for their partition to be paused.
+        let record_bytes = if shared.one_in(10) { 300_000 } else { 0 };
+        let is_native = shared.without.is_none() && shared.rng.bool();
+        let native = is_native.then(|| Network::new(asker.reset, record_bytes));
+        let (network, native) = native.unzip();
+        let client = Self {
             cluster: Rc::clone(cluster),
             worker,
             is_static,
-            // A few large ones that wait are enough for their partition to be paused.
-            record_bytes: if shared.one_in(10) { 300_000 } else { 0 },
+            record_bytes,
             asker,
             session: Session::new(&mut shared),
+            network,
             offline_until: Duration::ZERO,
-        }
+        };
+        Hybrid::of(client, native, Default::default(), &Arc::default())
     }
 
-    pub(super) fn fetcher(&mut self) -> &mut Fetcher {
-        &mut self.session.fetcher
+    /// Whichever fetcher it has can go on no more.
+    pub(super) fn give_up(&mut self, partition: &PartitionId) {
+        self.network.iter().for_each(Network::force_fallback);
+        self.session.fetcher.give_up(partition);
     }
 
     /// What the client's own threads do.
@@ -266,6 +279,9 @@ impl Client {
         session
             .fetcher
             .fetch(self.asker.reset, cluster, &mut session.events);
+        if let Some(network) = &mut self.network {
+            network.work(cluster, &mut session.events);
+        }
     }
 
     /// A commit that has left the process may still arrive.
@@ -302,7 +318,7 @@ impl Consumer for Client {
                 }
             }
             Request::Unassign(revoked) => session.unassign(&revoked, cluster),
-            Request::Seek(id, to) => {
+            Request::Seek(id, _, to) => {
                 let refusal = Failure::new(Code::Other, "erroneous state");
                 let sought = session.fetcher.seek(&id, to, cluster);
                 return Some(Event::Sought(id, sought.then_some(()).ok_or(refusal)));

@@ -92,6 +92,14 @@ impl Cluster {
         }
     }
 
+    /// `auto.offset.reset=latest` passes over all that the partition has now.
+    pub(super) fn excuse(&mut self, id: &PartitionId) {
+        let log = &mut self.topics.get_mut(&id.topic).logs[id.index as usize];
+        let records = log.entries.iter().filter_map(|entry| entry.id);
+        records.for_each(|record| self.fates[record].excused = true);
+        log.floor = log.end;
+    }
+
     pub(super) fn one_in(&mut self, count: u32) -> bool {
         self.rng.u32(..count) == 0
     }

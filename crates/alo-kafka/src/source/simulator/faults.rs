@@ -134,7 +134,7 @@ impl WorkerFault {
                 assignment.revoke();
                 if let (Self::Wedge, of) = (self, assignment.partition()) {
                     let partition = PartitionId::new(of.name(), of.index().unwrap());
-                    worker.client().fetcher().give_up(&partition);
+                    worker.client().give_up(&partition);
                 }
             }
         }

@@ -148,18 +148,17 @@ impl Fetcher {
 
     fn reset(&mut self, id: &PartitionId, reset: Reset, cluster: &mut Cluster) {
         let cursor = self.cursors.get_mut(id).unwrap();
-        let topic = cluster.topics.get_mut(&id.topic);
-        let log = &mut topic.logs[id.index as usize];
+        let topic = cluster.topics.get(&id.topic);
+        let log = &topic.logs[id.index as usize];
         match reset {
             Reset::Earliest => cursor.next = Position::new(log.start, Position::NO_EPOCH),
             Reset::Latest => {
                 // Only retention is an excuse.
-                if cursor.topic == topic.id && cursor.next.offset < log.start {
-                    let records = log.entries.iter().filter_map(|entry| entry.id);
-                    records.for_each(|record| cluster.fates[record].excused = true);
-                    log.floor = log.end;
-                }
+                let is_excused = cursor.topic == topic.id && cursor.next.offset < log.start;
                 cursor.next = log.last_position();
+                if is_excused {
+                    cluster.excuse(id);
+                }
             }
             Reset::Error => {
                 cursor.has_given_up = true;

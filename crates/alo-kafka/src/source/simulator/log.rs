@@ -52,6 +52,12 @@ impl Log {
         (epoch <= self.epoch).then_some(end)
     }
 
+    /// The latest of the log's epochs that is no later than this one.
+    pub(super) fn latest_up_to(&self, epoch: i32) -> i32 {
+        let found = self.elections.iter().rfind(|(it, _)| *it <= epoch);
+        found.map_or(0, |(epoch, _)| *epoch)
+    }
+
     pub(super) fn first_position(&self) -> Position {
         let begun = self.elections.iter().rfind(|(_, at)| *at <= self.start);
         Position::new(self.start, begun.map_or(0, |(epoch, _)| *epoch))

@@ -12,6 +12,7 @@ mod faults;
 mod fetcher;
 mod group;
 mod log;
+mod native;
 mod tests;
 mod worker;
 

@@ -16,6 +16,7 @@ use super::cluster::{Asker, Cluster};
 use super::group::Protocol;
 use super::log::Log;
 use crate::Record;
+use crate::client::Hybrid;
 use crate::client::PartitionId;
 use crate::source::acks::Member;
 use crate::source::driver::Driver;
@@ -43,7 +44,7 @@ pub(super) struct Worker {
     number: usize,
     cluster: Rc<RefCell<Cluster>>,
     pub(super) deployment: Deployment,
-    driver: Driver<Client>,
+    driver: Driver<Hybrid<Client>>,
     source: KafkaSource,
     pub(super) control: Control,
     /// With whether a handler has started on each.
@@ -116,7 +117,7 @@ impl Worker {
             cluster: Rc::clone(shared),
             control: link.control(),
             driver: Driver {
-                client: Client::new(shared, number, deployment.is_static, asker),
+                client: Client::hybrid(shared, number, deployment.is_static, asker),
                 machine: Machine::new(settings, link, &topics, catch_up, now),
                 member,
                 handoff,
@@ -134,7 +135,7 @@ impl Worker {
     }
 
     pub(super) fn client(&mut self) -> &mut Client {
-        &mut self.driver.client
+        &mut self.driver.client.group
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -237,7 +238,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.driver.client.vanish();
+            self.driver.client.group.vanish();
         }
         for (message, _) in self.in_hand.drain(..) {
             message.release();

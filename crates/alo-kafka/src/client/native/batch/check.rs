@@ -1,0 +1,67 @@
+//! Which of a fetch's batches can be trusted, and where they end.
+
+use super::header::{CHECKED_FROM, Header, malformed};
+use crate::client::{Failure, Position};
+
+/// How one fetch's batches are read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    /// The offset that was asked for. The first batch may begin before it.
+    pub(crate) from: i64,
+    pub(crate) leader_epoch: i32,
+    pub(crate) checks_crcs: bool,
+}
+
+/// The whole and sound batches at the start of a fetch.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Checked {
+    pub(crate) bytes: usize,
+    pub(crate) records: usize,
+    /// After the last of them, if that is beyond the offset that was asked for.
+    pub(crate) next: Option<Position>,
+    /// The first offset of each leader epoch among them.
+    pub(crate) epochs: Vec<Position>,
+    /// What is wrong with the batch after them.
+    pub(crate) fault: Option<Failure>,
+}
+
+pub(crate) fn check(bytes: &[u8], rules: Rules) -> Checked {
+    let mut checked = Checked::default();
+    // The CRC leaves a batch's offset out. If that is too high, only the next batch shows it, so
+    // each is held back until then.
+    let mut held: Option<Header> = None;
+    let mut rest = bytes;
+    checked.fault = loop {
+        let header = match Header::parse(rest, rules.leader_epoch) {
+            Ok(Some(header)) => header,
+            other => break other.err(),
+        };
+        let (batch, after) = rest.split_at(header.size);
+        if rules.checks_crcs && crc32c::crc32c(&batch[CHECKED_FROM..]) != header.crc {
+            break Some(malformed(header.first, "fails its CRC check"));
+        }
+        if let Some(before) = held.take_if(|before| before.end > header.first) {
+            let what = format!("is followed by one at offset {}", header.first);
+            break Some(malformed(before.first, what));
+        }
+        checked.add(held.replace(header), rules);
+        rest = after;
+    };
+    checked.add(held, rules);
+    checked
+}
+
+impl Checked {
+    #[inline]
+    fn add(&mut self, batch: Option<Header>, rules: Rules) {
+        let Some(batch) = batch else { return };
+        self.bytes += batch.size;
+        self.records = self.records.saturating_add(batch.count as usize);
+        if batch.end > rules.from {
+            if self.next.is_none_or(|next| next.epoch < batch.epoch) {
+                self.epochs.push(Position::new(batch.first, batch.epoch));
+            }
+            self.next = Some(Position::new(batch.end, batch.epoch));
+        }
+    }
+}

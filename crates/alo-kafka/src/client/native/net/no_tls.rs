@@ -1,0 +1,18 @@
+//! What stands in for TLS in a build without it.
+
+use std::io::{Read, Write};
+
+use super::address::Address;
+use crate::client::Failure;
+
+pub(crate) enum Tls {}
+
+impl Tls {
+    pub(crate) fn new(_: &rdkafka::ClientConfig, _: bool, _: bool) -> Result<Self, String> {
+        Err("TLS without alo-kafka's feature `tls`".to_owned())
+    }
+
+    pub(super) fn handshake<S: Read + Write>(&self, _: &Address, _: S) -> Result<Box<S>, Failure> {
+        match *self {}
+    }
+}

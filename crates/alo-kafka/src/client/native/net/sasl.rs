@@ -1,0 +1,121 @@
+//! Signs in with PLAIN or SCRAM.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use bytes::BufMut;
+
+use super::connection::Connection;
+use super::wire::{Api, Encode};
+use crate::client::{Code, Failure};
+
+const HANDSHAKE: Api = Api {
+    name: "SaslHandshake",
+    key: 17,
+    version: 1,
+    is_flexible: false,
+};
+
+const AUTHENTICATE: Api = Api {
+    name: "SaslAuthenticate",
+    key: 36,
+    version: 1,
+    is_flexible: false,
+};
+
+pub(crate) struct Sasl {
+    mechanism: String,
+    user: String,
+    password: String,
+}
+
+/// What the broker says to one message.
+struct Challenge {
+    #[cfg_attr(not(feature = "tls"), expect(dead_code, reason = "only SCRAM has one"))]
+    bytes: Vec<u8>,
+    lifetime: Option<Duration>,
+}
+
+impl Sasl {
+    pub(crate) fn new(mechanism: &str, user: &str, password: &str) -> Result<Self, String> {
+        // The SCRAM crate normalises other text as the standard asks, and Kafka does not.
+        let is_simple = |text: &str| text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+        match mechanism {
+            "PLAIN" => {}
+            "SCRAM-SHA-256" | "SCRAM-SHA-512" if cfg!(feature = "tls") => {
+                if !is_simple(user) || !is_simple(password) {
+                    return Err("SCRAM with a name or password that is not ASCII".to_owned());
+                }
+            }
+            _ => return Err(format!("the SASL mechanism {mechanism}")),
+        }
+        Ok(Self {
+            mechanism: mechanism.to_owned(),
+            user: user.to_owned(),
+            password: password.to_owned(),
+        })
+    }
+
+    /// Returns how long the broker lets the session last.
+    pub(super) fn sign_in(&self, connection: &mut Connection) -> Result<Option<Duration>, Failure> {
+        let mut body = Vec::new();
+        body.put_short_text(&self.mechanism);
+        if connection.call(HANDSHAKE, &body, |answer| answer.i16())? != 0 {
+            return Err(refused(connection, format!("it has no {}", self.mechanism)));
+        }
+        #[cfg(feature = "tls")]
+        if self.mechanism != "PLAIN" {
+            return self.scram(connection);
+        }
+        let message = format!("\0{}\0{}", self.user, self.password);
+        Ok(exchange(connection, message.as_bytes())?.lifetime)
+    }
+
+    #[cfg(feature = "tls")]
+    fn scram(&self, connection: &mut Connection) -> Result<Option<Duration>, Failure> {
+        use rsasl::prelude::{Mechname, SASLClient, SASLConfig};
+
+        let start = || -> Result<_, Box<dyn std::error::Error>> {
+            let (user, password) = (self.user.clone(), self.password.clone());
+            let client = SASLClient::new(SASLConfig::with_credentials(None, user, password)?);
+            Ok(client.start_suggested(&[Mechname::parse(self.mechanism.as_bytes())?])?)
+        };
+        let mut session = start().map_err(|cause| refused(connection, cause))?;
+        let mut last: Option<Challenge> = None;
+        loop {
+            let (input, mut message) = (last.as_ref().map(|it| &it.bytes[..]), Vec::new());
+            let state = session.step(input, &mut message);
+            // The last step checks that the broker knows the password too.
+            if state
+                .map_err(|cause| refused(connection, cause))?
+                .is_finished()
+            {
+                return Ok(last.and_then(|challenge| challenge.lifetime));
+            }
+            last = Some(exchange(connection, &message)?);
+        }
+    }
+}
+
+fn exchange(connection: &mut Connection, message: &[u8]) -> Result<Challenge, Failure> {
+    let mut body = Vec::new();
+    body.put_u32(message.len() as u32);
+    body.put_slice(message);
+    let answer = connection.call(AUTHENTICATE, &body, |answer| {
+        let (error, reason) = (answer.i16()?, answer.short_text()?);
+        if error != 0 {
+            return Ok(Err(reason));
+        }
+        let len = answer.i32()?;
+        let (bytes, millis) = (answer.bytes(answer.bounded(len)?)?, answer.i64()?);
+        let lifetime = (millis > 0).then(|| Duration::from_millis(millis.unsigned_abs()));
+        Ok(Ok(Challenge { bytes, lifetime }))
+    })?;
+    answer.map_err(|reason| refused(connection, reason.escape_debug()))
+}
+
+fn refused(connection: &Connection, cause: impl Display) -> Failure {
+    let address = connection.address();
+    let text = format!("broker {address}: SASL authentication failed: {cause}");
+    Failure::new(Code::Authentication, text)
+}
