@@ -63,6 +63,7 @@ kafka_settings() {
     cat <<END
 process.roles=broker,controller
 node.id=$1
+broker.rack=rack-$1
 controller.quorum.voters=$3
 controller.listener.names=CONTROLLER
 listeners=$direct,CONTROLLER://127.0.0.1:$((first + 1))$proxied

@@ -174,19 +174,37 @@ impl KafkaWitness {
     /// Runs one of Kafka's Java tools on this cluster with `input`, and gives what it printed.
     ///
     /// `class` is relative to `org.apache.kafka.tools`, such as `ConsoleProducer` or
-    /// `consumer.group.ConsumerGroupCommand`.
+    /// `consumer.group.ConsumerGroupCommand`, unless it starts with `kafka.`.
     pub async fn tool(&self, class: &str, args: &[&str], input: impl Into<Vec<u8>>) -> String {
+        let package = if class.starts_with("kafka.") {
+            ""
+        } else {
+            "org.apache.kafka.tools."
+        };
+        let mut command = self.jvm();
+        command
+            .arg(format!("{package}{class}"))
+            .args(["--bootstrap-server", &self.brokers])
+            .args(args);
+        process::output(command, input.into()).await
+    }
+
+    /// Runs a Java source file with `input`. Its argument is the bootstrap addresses.
+    pub async fn java(&self, source: &str, input: impl Into<Vec<u8>>) -> String {
+        let mut command = self.jvm();
+        command.args([source, &self.brokers]);
+        process::output(command, input.into()).await
+    }
+
+    fn jvm(&self) -> Command {
         let libs = self.libs.clone();
         let libs = libs.unwrap_or_else(|| broker_env("ALO_KAFKA_LIBS"));
         let mut command = Command::new("java");
         command
             .args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"])
             .arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
-            .args(["-cp", &format!("{libs}/*")])
-            .arg(format!("org.apache.kafka.tools.{class}"))
-            .args(["--bootstrap-server", &self.brokers])
-            .args(args);
-        process::output(command, input.into()).await
+            .args(["-cp", &format!("{libs}/*")]);
+        command
     }
 }
 

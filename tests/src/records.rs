@@ -134,7 +134,13 @@ impl KafkaWitness {
 
     /// Begins a transaction.
     pub async fn transaction(&self) -> Transaction {
-        let producer = self.producer(&[("transactional.id", &unique("witness"))]);
+        self.transaction_with(&[]).await
+    }
+
+    /// As [`transaction`](Self::transaction), with producer settings.
+    pub async fn transaction_with(&self, settings: &[(&str, &str)]) -> Transaction {
+        let producer =
+            self.producer(&[&[("transactional.id", &*unique("witness"))], settings].concat());
         blocking(move || {
             producer.init_transactions(PATIENCE).expect("a producer id");
             producer.begin_transaction().expect("a transaction");
@@ -205,6 +211,17 @@ impl Transaction {
     /// Writes records to the log as part of this transaction.
     pub async fn produce(&self, topic: &str, records: impl IntoIterator<Item = TestRecord>) {
         send(self.0.clone(), topic, records.into_iter().collect()).await;
+    }
+
+    /// Commits or aborts, and begins the same producer's next transaction.
+    pub async fn begin_again(&self, commit: bool) {
+        let ending = Self(self.0.clone());
+        if commit {
+            ending.commit().await
+        } else {
+            ending.abort().await
+        }
+        self.0.begin_transaction().expect("a transaction");
     }
 
     /// Commits. The broker writes the markers a moment later.

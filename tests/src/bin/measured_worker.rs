@@ -14,9 +14,6 @@ use futures::future::try_join_all;
 /// Memory has levelled off once its peak has stood for this long.
 const LEVEL: Duration = Duration::from_secs(4);
 
-/// Records that pass before the stall. The first fetches, of a few partitions, are not the largest.
-const RUN_UP: usize = 2_000;
-
 const AT_ONCE: usize = 10;
 
 #[derive(Parser)]
@@ -31,6 +28,10 @@ enum Args {
         /// Sets that as its capacity, in place of the default.
         #[arg(long)]
         set_capacity: bool,
+        /// Records that pass before the stall. The first fetches, of a few partitions, are not the
+        /// largest.
+        #[arg(long, default_value_t = 2_000)]
+        run_up: usize,
     },
     /// Starts and stops pipelines that copy from one topic or queue to another, and fails if
     /// threads or descriptors are left over.
@@ -52,11 +53,17 @@ fn status_bytes(field: &str) -> Result<u64> {
         * 1024)
 }
 
-async fn stall(brokers: String, topic: String, holds: usize, set_capacity: bool) -> Result<()> {
+async fn stall(
+    brokers: String,
+    topic: String,
+    holds: usize,
+    set_capacity: bool,
+    run_up: usize,
+) -> Result<()> {
     let before = status_bytes("VmRSS:")?;
     let source = Kafka::new(brokers).source(unique("stalled")).topic(topic);
     let mut numbers = 0..;
-    let flowing = (source.connect().await?).filter(move |_| numbers.next() >= Some(RUN_UP));
+    let flowing = (source.connect().await?).filter(move |_| numbers.next() >= Some(run_up));
     let mut stalled = flowing.process_by_key(
         16,
         // With more keys than handlers, the operator would stop reading before it is full.
@@ -85,7 +92,7 @@ async fn stall(brokers: String, topic: String, holds: usize, set_capacity: bool)
     ensure!(!pipeline.is_finished(), "it ended: {:?}", pipeline.await);
     let pending = control.health().pending();
     ensure!(pending == holds as u64, "it holds {pending} records");
-    println!("grew by {}", peak - before);
+    println!("peaked at {peak}, grew by {}", peak - before);
     Ok(())
 }
 
@@ -181,7 +188,8 @@ fn main() -> Result<()> {
             topic,
             holds,
             set_capacity,
-        } => runtime.block_on(stall(brokers, topic, holds, set_capacity)),
+            run_up,
+        } => runtime.block_on(stall(brokers, topic, holds, set_capacity, run_up)),
         Args::Cycle {
             address,
             from,

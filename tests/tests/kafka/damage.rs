@@ -17,7 +17,7 @@ use tokio::sync::Barrier;
 use crate::remember::{ack_some, version_1};
 use crate::support::*;
 
-const CASES: usize = 11;
+const CASES: usize = 12;
 
 /// A broker that is killed once, when every case is ready for that.
 struct Crash {
@@ -91,6 +91,7 @@ async fn a_broker_that_loses_the_end_of_its_logs() {
         passes(a_slow_reader_skips_nothing_that_was_fetched_ahead(&crash)),
         passes(markers_from_a_new_leader_are_no_truncation(&crash)),
         passes(a_new_topic_with_a_lower_epoch_is_read(&crash)),
+        passes(an_old_message_format_is_left_to_librdkafka(&crash)),
     ];
     assert_eq!((damage, join_all(cuts).await), (true, vec![true; CASES]));
 }
@@ -317,4 +318,24 @@ async fn a_new_topic_with_a_lower_epoch_is_read(crash: &Crash) {
     scene.write(0, "new", 200).await;
     assert_eq!(ack_until(&mut source, "new199").await, labels("new", 200));
     close(source, Vec::new()).await;
+}
+
+/// No producer can write one to this broker, so it is put on its disk.
+async fn an_old_message_format_is_left_to_librdkafka(crash: &Crash) {
+    let scene = Scene::on(crash.cluster.witness().clone(), 2, &[]).await;
+    // Version 1, no attributes, a timestamp, a null key, and the payload.
+    let body = [&[1, 0][..], &[0; 8], &[0xff; 4], &[0, 0, 0, 3], b"old"].concat();
+    let (len, crc) = (body.len() as u32 + 4, crc32fast::hash(&body));
+    let message = [&[0; 8][..], &len.to_be_bytes(), &crc.to_be_bytes(), &body].concat();
+    crash.open(&scene).write_all_at(&message, 0).unwrap();
+    crash.cut(&scene, message.len() as u64).await;
+    scene.fill(300, 10_000).await;
+
+    let mut read = read_all(scene.source().set(FETCHER, "auto")).await;
+    read.sort_by_key(place);
+    assert_eq!((text(&read[0]), read.len()), ("old".to_owned(), 601));
+    assert_eq!(scene.commits().await, [301, 300]);
+    let forced = scene.regrouped().source().set(FETCHER, "native");
+    let failed = soon(forced.connect().await.unwrap().map(drop).run()).await;
+    assert_mentions(&failed.unwrap_err(), &[FETCHER, "version 1 of the format"]);
 }
