@@ -174,16 +174,11 @@ impl KafkaWitness {
     /// Runs one of Kafka's Java tools on this cluster with `input`, and gives what it printed.
     ///
     /// `class` is relative to `org.apache.kafka.tools`, such as `ConsoleProducer` or
-    /// `consumer.group.ConsumerGroupCommand`, unless it starts with `kafka.`.
+    /// `consumer.group.ConsumerGroupCommand`.
     pub async fn tool(&self, class: &str, args: &[&str], input: impl Into<Vec<u8>>) -> String {
-        let package = if class.starts_with("kafka.") {
-            ""
-        } else {
-            "org.apache.kafka.tools."
-        };
         let mut command = self.jvm();
         command
-            .arg(format!("{package}{class}"))
+            .arg(format!("org.apache.kafka.tools.{class}"))
             .args(["--bootstrap-server", &self.brokers])
             .args(args);
         process::output(command, input.into()).await

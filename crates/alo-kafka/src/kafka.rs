@@ -41,6 +41,9 @@ impl Kafka {
 
     /// Sets any librdkafka setting. One that is unknown or would break the guarantee fails
     /// `connect`. An empty value removes an earlier one.
+    ///
+    /// `alo.fetcher` is alo's own: `native` or `librdkafka` forces a source's fetcher, and `auto`,
+    /// the default, takes the native one wherever it covers the settings and the broker.
     pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         self.config.set(key, value);
         self

@@ -2,9 +2,12 @@
 
 use std::process::Command;
 
-use alo::{AloStream, ErrorKind};
-use alo_kafka::{Kafka, SourceBuilder};
-use alo_tests::{Child, PATIENCE, PrivateKafka, SASL_PASSWORD, SASL_USER, broker_env, example};
+use alo::{AloStream, ErrorKind, State};
+use alo_kafka::{Kafka, KafkaSource, SourceBuilder};
+use alo_tests::{
+    Child, PATIENCE, PrivateKafka, SASL_PASSWORD, SASL_USER, broker_env, eventually, example,
+    unique,
+};
 use futures::future::join_all;
 use tempfile::TempDir;
 
@@ -166,7 +169,7 @@ async fn a_quota_only_slows_reading_down(cluster: &PrivateKafka) {
     let scene = Scene::on(cluster.witness().clone(), 1, &[]).await;
     let quota = "--alter --add-config consumer_byte_rate=100000 --client throttled";
     let quota: Vec<_> = quota.split(' ').collect();
-    let limit = scene.witness.tool("kafka.admin.ConfigCommand", &quota, "");
+    let limit = scene.witness.tool("ConfigCommand", &quota, "");
     tokio::join!(limit, scene.fill(15, 100_000));
     let source = scene.source().set("client.id", "throttled");
     let records = read_all(source.set("max.partition.fetch.bytes", "100000")).await;
@@ -185,8 +188,35 @@ async fn a_replica_is_read_and_its_loss_survived(cluster: &PrivateKafka, scene: 
         scene.topic
     );
     let has_moved = async || reader.stderr().iter().any(|line| line.contains(&moved));
-    alo_tests::eventually(PATIENCE, "the reader goes to the follower", has_moved).await;
+    eventually(PATIENCE, "the reader goes to the follower", has_moved).await;
+    let (stranded, mut source) = with_one_replica(scene, follower).await;
+    let is_in = |state| source.control().health().state() == state;
     cluster.stop(follower).await;
+    eventually(PATIENCE, "health shows the wait", async || {
+        is_in(State::Connecting)
+    })
+    .await;
     scene.write(0, "then", 10).await;
     scene.await_commits(&[20]).await;
+
+    cluster.start(follower).await;
+    await_running(&source.control()).await;
+    stranded.write(0, "back", 1).await;
+    assert_eq!(ack_until(&mut source, "back0").await, ["back0"]);
+    close(source, Vec::new()).await;
+}
+
+/// A source that is running on a topic which only this broker has.
+async fn with_one_replica(beside: &Scene, broker: i32) -> (Scene, KafkaSource) {
+    let mut scene = beside.regrouped();
+    scene.topic = unique("kafka");
+    let create = format!(
+        "--create --topic {} --replica-assignment {broker}",
+        scene.topic
+    );
+    let create: Vec<_> = create.split(' ').collect();
+    scene.witness.tool("TopicCommand", &create, "").await;
+    let source = scene.source().connect().await.unwrap();
+    await_running(&source.control()).await;
+    (scene, source)
 }

@@ -59,6 +59,8 @@ pub(crate) enum Event {
     Lost(bool),
     /// The client has lost its place in every partition.
     Displaced,
+    /// Whether a partition has been waiting for its leader for a while. A client need not say.
+    Stalled(bool),
     /// The group has taken the member in, and may have nothing for it.
     Joined,
     /// From now on the partition's records come from that position. It fails while the client has

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::native::Fetcher;
 use super::rdkafka::{GroupMember, MemberConfig};
 use super::{Code, Consumer, Event, Failure, Fetched, PartitionId, Request};
+use crate::SYSTEM;
 use crate::background::Doorbell;
 use crate::config::{Config, FetcherChoice};
 
@@ -16,6 +17,8 @@ pub(crate) struct Hybrid<G> {
     native: Option<Fetcher>,
     pub(crate) group: G,
     events: VecDeque<Event>,
+    /// What the last [`Event::Stalled`] said.
+    is_stalled: bool,
     doorbell: Arc<Doorbell>,
     /// It says what is secret, and whether to fall back.
     user: Config,
@@ -52,6 +55,7 @@ impl<G> Hybrid<G> {
             native,
             group,
             events: VecDeque::new(),
+            is_stalled: false,
             doorbell: Arc::clone(doorbell),
             user,
         }
@@ -64,6 +68,12 @@ impl<G> Hybrid<G> {
     fn post(&mut self, event: Event) {
         self.events.push_back(event);
         self.doorbell.ring();
+    }
+
+    fn set_stalled(&mut self, is_stalled: bool) {
+        if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
+            self.post(Event::Stalled(is_stalled));
+        }
     }
 
     fn fall_back(&mut self, reason: &str) {
@@ -82,6 +92,7 @@ impl<G> Hybrid<G> {
         for alike in troubles.chunk_by(|(_, a), (_, b)| a.text == b.text) {
             let (partition, others) = (&alike[0].0, alike.len() - 1);
             let failure = self.redacted(alike[0].1.clone());
+            metrics::counter!("alo_fetch_stalls_total", "system" => SYSTEM).increment(1);
             tracing::warn!(%partition, others, %failure, "cannot fetch: trying again");
             let text = format!("cannot read {partition}: {failure}");
             self.post(Event::Error(Failure { text, ..failure }));
@@ -98,6 +109,14 @@ fn forced(reason: &str) -> Failure {
 
 impl<G: Consumer> Consumer for Hybrid<G> {
     fn request(&mut self, mut request: Request) -> Option<Event> {
+        // The machine measures only while it has partitions.
+        if matches!(
+            request,
+            Request::Measure(_) | Request::Unassign(_) | Request::Renew
+        ) {
+            let is_measured = matches!(request, Request::Measure(_));
+            self.set_stalled(is_measured && self.native.as_ref().is_some_and(Fetcher::is_stalled));
+        }
         let Some(native) = &mut self.native else {
             return self.group.request(request);
         };

@@ -322,6 +322,13 @@ impl Board {
         self.cursors.values().filter_map(Cursor::broker).collect()
     }
 
+    /// Whether a partition is waiting for a broker, and not for room.
+    pub(super) fn is_stalled(&self, now: Instant) -> bool {
+        let wanted = self.cursors.values().filter(|it| !it.is_paused);
+        let mut troubles = wanted.filter_map(|cursor| cursor.trouble.as_ref());
+        !self.is_full() && troubles.any(|trouble| trouble.has_lasted(now))
+    }
+
     /// To be called often. Gives what should now be said of partitions that cannot be fetched, and
     /// whether the other threads have anything new to do.
     pub(super) fn watch(&mut self, now: Instant) -> (Vec<(PartitionId, Failure)>, bool) {

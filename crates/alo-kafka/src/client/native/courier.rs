@@ -52,7 +52,6 @@ impl<'a> Courier<'a> {
                 self.failures = 0;
                 continue;
             };
-            metrics::counter!("alo_fetch_failures_total", "system" => crate::SYSTEM).increment(1);
             // The first may only mean that the broker has closed a connection that was idle.
             let again = self.used_at + self.shared.settings.reconnect.after(self.failures);
             (self.connection, self.failures) = (None, self.failures.saturating_add(1));

@@ -123,6 +123,11 @@ impl Fetcher {
         reports
     }
 
+    /// Whether any partition is waiting so.
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.shared.board.lock().is_stalled(Instant::now())
+    }
+
     /// A failure after which it cannot go on.
     pub(crate) fn alarm(&self) -> Option<Failure> {
         self.shared.board.lock().alarms.pop()

@@ -33,6 +33,10 @@ impl Trouble {
         trouble.get_or_insert(begun).news = Some(failure);
     }
 
+    pub(super) fn has_lasted(&self, now: Instant) -> bool {
+        self.since + QUIET_FOR <= now
+    }
+
     /// The failure, if it is time to report it.
     pub(super) fn report(&mut self, now: Instant) -> Option<Failure> {
         let due = match (self.reported_at, self.news.as_ref()?.is_missing()) {

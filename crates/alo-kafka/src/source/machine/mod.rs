@@ -96,6 +96,7 @@ pub(super) struct Machine {
     closing: Closing,
     catch_up: Option<CatchUp>,
     ticked_at: Option<Instant>,
+    is_stalled: bool,
 }
 
 impl Machine {
@@ -121,6 +122,7 @@ impl Machine {
             closing: Closing::default(),
             catch_up,
             ticked_at: None,
+            is_stalled: false,
             cx,
         }
     }
@@ -149,7 +151,10 @@ impl Machine {
     }
 
     pub(super) fn status(&self) -> Status {
-        self.membership.status(self.topics.names().is_empty())
+        match self.membership.status(self.topics.names().is_empty()) {
+            Status::Running if self.is_stalled => Status::Connecting,
+            status => status,
+        }
     }
 
     /// Whether a partition is between two assignments of this member.
@@ -172,6 +177,7 @@ impl Machine {
             Event::Revoke { partitions, eager } => self.rebalances.revoke(partitions, eager),
             Event::Lost(lost) => self.rebalances.lost = lost,
             Event::Displaced => self.partitions.lose_places(),
+            Event::Stalled(is_stalled) => self.is_stalled = is_stalled,
             Event::Joined => self.membership.assigned(),
             Event::Sought(partition, result) => {
                 if let Some(held) = self.partitions.get_mut(&partition) {
