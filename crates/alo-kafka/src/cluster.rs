@@ -57,7 +57,7 @@ impl Kafka {
                         all_down = true
                     }
                     Notice::Error(failure) if !refused => {
-                        refused = matches!(failure.code, Code::Authentication | Code::Ssl);
+                        refused = failure.is_refusal();
                         cause = Some(failure);
                     }
                     Notice::Log(3, text) if cause.is_none() => {

@@ -13,6 +13,27 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
+const NEAREST_REPLICA: &str =
+    "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector";
+
+async fn tool(scene: &Scene, class: &str, args: &str) {
+    let args: Vec<_> = args.split(' ').collect();
+    scene.witness.tool(class, &args, "").await;
+}
+
+fn secure(cluster: &PrivateKafka, scene: &Scene, more: &[(&str, String)]) -> SourceBuilder {
+    let source = scene
+        .source()
+        .set("bootstrap.servers", cluster.env("ALO_KAFKA_TLS"))
+        .set("security.protocol", "SASL_SSL")
+        .set("ssl.ca.location", cluster.env("ALO_KAFKA_CA"))
+        .set("sasl.mechanism", "SCRAM-SHA-256")
+        .set("sasl.username", SASL_USER)
+        .set("sasl.password", SASL_PASSWORD);
+    more.iter()
+        .fold(source, |source, (key, value)| source.set(key, value))
+}
+
 /// What a program that ends by itself logs about fetching.
 async fn log_of(command: &mut Command) -> Vec<String> {
     let mut child = Child::spawn(command.env("RUST_LOG", "info").env("NO_COLOR", "1"));
@@ -81,12 +102,12 @@ async fn a_choice_that_cannot_be_kept_is_refused() {
 struct Identity(TempDir);
 
 impl Identity {
-    fn new() -> Self {
+    fn new(name: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        let make = "req -x509 -subj /CN=client -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 \
-                    -keyout key.pem -out cert.pem";
+        let key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -keyout key.pem";
+        let make = format!("req -x509 -subj /CN={name} {key} -out cert.pem");
         let pack = "pkcs12 -export -in cert.pem -inkey key.pem -passin pass:secret -out store.p12";
-        for args in [make, pack] {
+        for args in [&make, pack] {
             let mut openssl = Command::new("openssl");
             openssl
                 .args(args.split(' '))
@@ -126,30 +147,20 @@ impl Identity {
 #[tokio::test]
 #[ignore = "needs Kafka"]
 async fn client_certificates_short_sessions_quotas_and_replicas() {
-    let identity = Identity::new();
+    let identity = Identity::new("client");
     let settings = [
         "listener.name.sasl_ssl.ssl.client.auth=required",
         "ssl.truststore.type=PEM",
         &format!("ssl.truststore.location={}", identity.path("cert.pem")),
         "connections.max.reauth.ms=3000",
-        "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
+        NEAREST_REPLICA,
     ];
     let cluster = PrivateKafka::with_settings(3, &settings).await;
     let scene = Scene::on(cluster.witness().clone(), 1, &[]).await;
     scene.write(0, "first", 10).await;
 
-    let secure = |form: Vec<(&str, String)>| {
-        let source = (scene.regrouped().source())
-            .set("bootstrap.servers", cluster.env("ALO_KAFKA_TLS"))
-            .set("security.protocol", "SASL_SSL")
-            .set("ssl.ca.location", cluster.env("ALO_KAFKA_CA"))
-            .set("sasl.mechanism", "SCRAM-SHA-256")
-            .set("sasl.username", SASL_USER)
-            .set("sasl.password", SASL_PASSWORD);
-        let set = |source: SourceBuilder, (key, value)| source.set(key, value);
-        form.into_iter().fold(source, set).connect()
-    };
-    let sources = join_all(identity.forms().map(secure)).await;
+    let connect = |form: &Vec<_>| secure(&cluster, &scene.regrouped(), form).connect();
+    let sources = join_all(identity.forms().iter().map(connect)).await;
     let mut sources: Vec<_> = sources.into_iter().map(Result::unwrap).collect();
     for source in &mut sources {
         assert_eq!(ack_until(source, "first9").await, labels("first", 10));
@@ -168,8 +179,7 @@ async fn client_certificates_short_sessions_quotas_and_replicas() {
 async fn a_quota_only_slows_reading_down(cluster: &PrivateKafka) {
     let scene = Scene::on(cluster.witness().clone(), 1, &[]).await;
     let quota = "--alter --add-config consumer_byte_rate=100000 --client throttled";
-    let quota: Vec<_> = quota.split(' ').collect();
-    let limit = scene.witness.tool("ConfigCommand", &quota, "");
+    let limit = tool(&scene, "ConfigCommand", quota);
     tokio::join!(limit, scene.fill(15, 100_000));
     let source = scene.source().set("client.id", "throttled");
     let records = read_all(source.set("max.partition.fetch.bytes", "100000")).await;
@@ -214,9 +224,72 @@ async fn with_one_replica(beside: &Scene, broker: i32) -> (Scene, KafkaSource) {
         "--create --topic {} --replica-assignment {broker}",
         scene.topic
     );
-    let create: Vec<_> = create.split(' ').collect();
-    scene.witness.tool("TopicCommand", &create, "").await;
+    tool(&scene, "TopicCommand", &create).await;
     let source = scene.source().connect().await.unwrap();
     await_running(&source.control()).await;
     (scene, source)
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn the_native_fetcher_reads_wherever_librdkafkas_does() {
+    let trusted = Identity::new("trusted");
+    let settings = [
+        "listener.name.sasl_ssl.ssl.client.auth=requested",
+        "ssl.truststore.type=PEM",
+        &format!("ssl.truststore.location={}", trusted.path("cert.pem")),
+        NEAREST_REPLICA,
+    ];
+    let cluster = PrivateKafka::with_settings(3, &settings).await;
+    let scene = async || {
+        let scene = Scene::on(cluster.witness().clone(), 1, &[]).await;
+        scene.write(0, "first", 10).await;
+        scene
+    };
+
+    // librdkafka shows no certificate that the broker has not asked for.
+    let foreign = Identity::new("foreign");
+    let source = secure(&cluster, &scene().await, &foreign.forms()[0]).set(FETCHER, "auto");
+    assert_eq!(texts(&read_all(source).await), labels("first", 10));
+
+    a_rebalance_needs_no_new_connection(&cluster, &scene().await).await;
+    a_replica_need_not_know_the_positions_epoch(&cluster, &scene().await).await;
+}
+
+async fn a_rebalance_needs_no_new_connection(cluster: &PrivateKafka, scene: &Scene) {
+    let member = secure(cluster, scene, &[]).set("heartbeat.interval.ms", "200");
+    let mut source = member.connect().await.unwrap();
+    ack_until(&mut source, "first9").await;
+    let rotate = "--alter --user alo --add-config SCRAM-SHA-256=[password=another]";
+    tool(scene, "ConfigCommand", rotate).await;
+    let before = source.control().assignments();
+    let other = Scene::on(scene.witness.clone(), 1, &[]).await;
+    let joiner = other.kafka().source(&scene.group).topic(&other.topic);
+    let joiner = joiner.connect().await.unwrap();
+    await_running(&joiner.control()).await;
+    assert!(!before[0].is_current());
+    scene.write(0, "then", 1).await;
+    ack_until(&mut source, "then0").await;
+    tokio::join!(close(source, Vec::new()), close(joiner, Vec::new()));
+}
+
+/// A follower hears of an epoch only through its records.
+async fn a_replica_need_not_know_the_positions_epoch(cluster: &PrivateKafka, scene: &Scene) {
+    let leader = async || scene.witness.leaders(&scene.topic).await[0];
+    let first = leader().await;
+    cluster.stop(first).await;
+    eventually(PATIENCE, "an election", async || {
+        ![first, -1].contains(&leader().await)
+    })
+    .await;
+    let follower = 6 - first - leader().await;
+    let reset = format!(
+        "--reset-offsets --execute --to-offset 3 --group {} --topic {}",
+        scene.group, scene.topic
+    );
+    tool(scene, "consumer.group.ConsumerGroupCommand", &reset).await;
+    let near = scene
+        .source()
+        .set("client.rack", format!("rack-{follower}"));
+    assert_eq!(texts(&read_all(near).await), labels("first", 10)[3..]);
 }

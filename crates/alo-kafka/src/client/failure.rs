@@ -67,6 +67,11 @@ impl Failure {
         )
     }
 
+    /// Whether one end of a connection has not accepted the other's certificate or password.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.code, Code::Authentication | Code::Ssl)
+    }
+
     /// Whether it says that a fetched batch cannot be read, however often it is tried.
     pub(crate) fn is_unreadable(&self) -> bool {
         matches!(

@@ -8,7 +8,7 @@ use super::cursor::{Cursor, Haul, Step};
 use super::net::{Address, Metadata, Want};
 use super::prefetch::{Item, Load};
 use super::settings::Settings;
-use super::trouble::broker_error;
+use super::trouble::{Trouble, broker_error};
 use crate::client::{Code, Edge, Failure, PartitionId, Position, Ticket};
 
 /// How much longer than its wait a fetch may take before the cluster is asked for another leader.
@@ -21,7 +21,12 @@ const MAX_FIRST_REFUSALS: u32 = 4;
 pub(super) struct Board {
     settings: Arc<Settings>,
     cursors: BTreeMap<PartitionId, Cursor>,
+    /// Those of revoked partitions, until the next lookup. An eager rebalance gives most of them
+    /// back, and their leaders' connections may be good when no new one can be made.
+    former: BTreeMap<PartitionId, Cursor>,
     brokers: BTreeMap<i32, Address>,
+    /// The request that each broker has yet to answer, and when it was made.
+    unanswered: BTreeMap<i32, (Ticket, Instant)>,
     last_ticket: Ticket,
     /// For the prefetch, and how much that is.
     inbox: Vec<(PartitionId, Item)>,
@@ -61,7 +66,9 @@ impl Board {
         Self {
             settings,
             cursors: BTreeMap::new(),
+            former: BTreeMap::new(),
             brokers: BTreeMap::new(),
+            unanswered: BTreeMap::new(),
             last_ticket: Ticket::default(),
             inbox: Vec::new(),
             in_inbox: Load::default(),
@@ -80,7 +87,9 @@ impl Board {
     pub(super) fn seek(&mut self, partition: &PartitionId, topic_id: u128, to: Position) {
         let reset = self.settings.reset_of(&partition.topic);
         let mut cursor = Cursor::new(partition.clone(), topic_id, to, reset);
-        if let Some(earlier) = self.cursors.remove(partition) {
+        let earlier = self.cursors.remove(partition);
+        self.wants_metadata |= earlier.is_none();
+        if let Some(earlier) = earlier.or_else(|| self.former.remove(partition)) {
             cursor.succeed(earlier);
         }
         self.wants_metadata |= cursor.broker().is_none();
@@ -92,7 +101,8 @@ impl Board {
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(&PartitionId) -> bool) {
-        self.cursors.retain(|partition, _| keep(partition));
+        let revoked = self.cursors.extract_if(.., |partition, _| !keep(partition));
+        self.former.extend(revoked);
     }
 
     /// What is taken counts as unread until [`set_unread`](Self::set_unread) says otherwise.
@@ -139,12 +149,13 @@ impl Board {
 
         self.last_ticket.0 += 1;
         let (ticket, address) = (self.last_ticket, address.clone());
+        self.unanswered.insert(broker, (ticket, now));
         if finds {
             let find = |cursor: &mut Cursor| {
                 let Step::Find(edge) = cursor.step else {
                     return None;
                 };
-                cursor.asked = Some((ticket, now));
+                cursor.asked = Some(ticket);
                 Some((cursor.want(), edge))
             };
             let wants = ours.into_iter().filter_map(find).collect();
@@ -153,7 +164,7 @@ impl Board {
         // A broker fills its answer in the order asked, so those that got nothing go first.
         ours.sort_by_key(|it| it.served_by);
         let ask = |cursor: &mut Cursor| {
-            cursor.asked = Some((ticket, now));
+            cursor.asked = Some(ticket);
             cursor.want()
         };
         let wants = ours.into_iter().map(ask).collect();
@@ -162,6 +173,7 @@ impl Board {
 
     /// Returns whether there is anything new in the inbox.
     pub(super) fn fetched(&mut self, trip: &Trip<Want>, hauls: Vec<Haul>, now: Instant) -> bool {
+        self.end_wait(trip.ticket);
         let before = self.inbox.len();
         for haul in hauls {
             let partition = &trip.wants[haul.served.index].partition;
@@ -201,6 +213,7 @@ impl Board {
         edges: Vec<Option<Result<Position, i16>>>,
         now: Instant,
     ) {
+        self.end_wait(trip.ticket);
         for ((Want { partition, .. }, _), edge) in trip.wants.iter().zip(edges) {
             self.answer(partition, trip.ticket, now, |cursor, items| {
                 let edge = edge.transpose().map_err(broker_error)?;
@@ -215,6 +228,10 @@ impl Board {
         }
     }
 
+    fn end_wait(&mut self, ticket: Ticket) {
+        self.unanswered.retain(|_, (it, _)| *it != ticket);
+    }
+
     fn answer(
         &mut self,
         partition: &PartitionId,
@@ -225,7 +242,7 @@ impl Board {
         let Some(cursor) = self.cursors.get_mut(partition) else {
             return;
         };
-        if cursor.asked.take_if(|(it, _)| *it == ticket).is_none() {
+        if cursor.asked.take_if(|it| *it == ticket).is_none() {
             return;
         }
         let mut items = Vec::new();
@@ -247,7 +264,8 @@ impl Board {
         now: Instant,
         again: Instant,
     ) {
-        let was_asked = |cursor: &&mut Cursor| cursor.asked.is_some_and(|(it, _)| it == ticket);
+        self.end_wait(ticket);
+        let was_asked = |cursor: &&mut Cursor| cursor.asked == Some(ticket);
         for cursor in self.cursors.values_mut().filter(was_asked) {
             cursor.back_off(failure.clone(), now, again);
             self.wants_metadata = true;
@@ -263,7 +281,7 @@ impl Board {
         self.failed_at.insert(address.clone(), now);
         match (failure.code, &mut self.first_refusals) {
             (Code::Uncovered | Code::MessageSizeTooLarge, _) => self.alarms.push(failure.clone()),
-            (Code::Ssl | Code::Authentication, Some(count)) => {
+            (_, Some(count)) if failure.is_refusal() => {
                 *count += 1;
                 if *count == MAX_FIRST_REFUSALS {
                     self.alarms
@@ -297,13 +315,15 @@ impl Board {
             let used = self.brokers_in_use();
             self.brokers.retain(|broker, _| used.contains(broker));
             self.brokers.extend(found.brokers);
+            self.former.clear();
             found.topics
         });
         for cursor in self.cursors.values_mut() {
             let topics = metadata.as_ref();
             let learnt = match topics.map(|topics| topics.get(&*cursor.partition.topic)) {
                 Ok(Some(topic)) => cursor.learn(topic, now),
-                Ok(None) => Err(Failure::new(Code::Other, "the broker left the topic out")),
+                // It was sought after the question was asked.
+                Ok(None) => Ok(()),
                 Err(failure) => Err(failure.clone()),
             };
             if let Err(failure) = learnt
@@ -338,15 +358,19 @@ impl Board {
             let broker = cursor.broker();
             cursor.end_lease_by(now);
             has_changed |= cursor.broker() != broker;
-            if cursor.asked.is_some_and(|(_, at)| at + patience <= now) {
-                let address = broker.and_then(|broker| self.brokers.get(&broker));
-                if let Some(address) = address {
-                    let text = format!("broker {address} does not answer");
-                    cursor.suffer(Failure::new(Code::Other, text), now);
-                    self.failed_at.insert(address.clone(), now);
-                }
+            if let Some(broker) = broker
+                && let Some((_, asked_at)) = self.unanswered.get(&broker)
+                && let Some(address) = self.brokers.get(&broker)
+                && *asked_at + patience <= now
+            {
+                let text = format!("broker {address} does not answer");
+                cursor.suffer(Failure::new(Code::Other, text), now);
+                self.failed_at.insert(address.clone(), now);
                 (self.wants_metadata, has_changed) = (true, true);
             }
+            let refusal = cursor.trouble.as_mut().and_then(Trouble::lasting_refusal);
+            self.alarms
+                .extend(refusal.map(|it| Failure::new(Code::Uncovered, it.text)));
             let report = cursor.trouble.as_mut().and_then(|it| it.report(now));
             reports.extend(report.map(|failure| (cursor.partition.clone(), failure)));
         }

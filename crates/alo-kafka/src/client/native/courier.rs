@@ -16,6 +16,8 @@ const LINGER: Duration = Duration::from_secs(30);
 /// No broker's word makes a courier rest for longer at once.
 const MAX_THROTTLE: Duration = Duration::from_mins(5);
 
+const NOTABLE_THROTTLE: Duration = Duration::from_secs(5);
+
 pub(super) struct Courier<'a> {
     shared: &'a Shared,
     broker: i32,
@@ -121,6 +123,9 @@ impl<'a> Courier<'a> {
         let may_move = served.iter().any(is_odd);
         let hauls = check_all(&trip.wants, served, shared.settings.checks_crcs);
 
+        if throttle >= NOTABLE_THROTTLE {
+            tracing::warn!(broker = %trip.address, ?throttle, "the fetch quota is used up: waiting");
+        }
         let now = Instant::now();
         self.rests_until = now + throttle.min(MAX_THROTTLE);
         let mut board = shared.board.lock();

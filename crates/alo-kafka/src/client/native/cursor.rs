@@ -11,6 +11,9 @@ use crate::client::{Code, Edge, Failure, PartitionId, Position, Reset, Ticket};
 /// How long every broker must name a leader from before our position's epoch until it is believed.
 const STALE_FOR: Duration = Duration::from_secs(30);
 
+/// A leader that has sent us away this often without settling a dispute never will.
+const MAX_DISPUTES: u32 = 5;
+
 pub(super) struct Cursor {
     pub(super) partition: PartitionId,
     pub(super) topic_id: u128,
@@ -19,7 +22,7 @@ pub(super) struct Cursor {
     next: Position,
     /// Whether the epoch of `next` is the broker's word, and not the seek's.
     knows_epoch: bool,
-    /// Where each epoch began that has been fetched since the seek.
+    /// Where each epoch began that has been fetched below `next`.
     epochs: Vec<Position>,
     /// The end that was queued last, if nothing has been since.
     ended_at: Option<Position>,
@@ -29,8 +32,9 @@ pub(super) struct Cursor {
     stale_since: Option<Instant>,
     /// The broker that the leader has sent us to, and until when.
     replica: Option<(i32, Instant)>,
-    /// The request whose answer counts, and when it was made.
-    pub(super) asked: Option<(Ticket, Instant)>,
+    dispute: Dispute,
+    /// The request whose answer counts.
+    pub(super) asked: Option<Ticket>,
     /// The last request that brought batches.
     pub(super) served_by: Ticket,
     pub(super) rests_until: Option<Instant>,
@@ -45,6 +49,17 @@ pub(super) enum Step {
     Find(Edge),
     /// Until the next seek.
     Halted,
+}
+
+/// A replica that denies the position may only be behind, and never hears of an epoch that has no
+/// records. A leader that sends us to it has not looked at the position, so it must be made to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Dispute {
+    None,
+    /// With how many times in a row.
+    Open(u32),
+    /// The present leader has accepted the position, and no replica is asked about its epoch.
+    Settled,
 }
 
 /// A partition's part of the answer to a fetch, with its batches checked.
@@ -69,6 +84,7 @@ impl Cursor {
             leader: None,
             stale_since: None,
             replica: None,
+            dispute: Dispute::None,
             asked: None,
             served_by: Ticket::default(),
             rests_until: None,
@@ -82,7 +98,10 @@ impl Cursor {
     pub(super) fn succeed(&mut self, earlier: Self) {
         if earlier.topic_id == self.topic_id {
             self.leader = earlier.leader.filter(|leader| !self.is_stale(*leader));
-            self.high_watermark = earlier.high_watermark;
+            (self.high_watermark, self.epochs) = (earlier.high_watermark, earlier.epochs);
+            let at = self.next;
+            self.epochs
+                .retain(|began| began.offset < at.offset && began.epoch <= at.epoch);
         }
     }
 
@@ -100,7 +119,7 @@ impl Cursor {
     pub(super) fn want(&self) -> Want {
         let leader_epoch = self.leader.map_or(Position::NO_EPOCH, |it| it.epoch);
         let mut from = self.next;
-        if leader_epoch < 0 {
+        if leader_epoch < 0 || self.replica.is_some() && self.dispute == Dispute::Settled {
             from.epoch = Position::NO_EPOCH;
         }
         Want {
@@ -108,6 +127,7 @@ impl Cursor {
             topic_id: self.topic_id,
             from,
             leader_epoch,
+            needs_leader: matches!(self.dispute, Dispute::Open(_)),
         }
     }
 
@@ -135,6 +155,7 @@ impl Cursor {
         self.stale_since = None;
         if self.leader.replace(leader) != Some(leader) {
             (self.replica, self.asked, self.rests_until) = (None, None, None);
+            self.dispute = Dispute::None;
         }
         Ok(())
     }
@@ -164,9 +185,7 @@ impl Cursor {
         let served = &haul.served;
         let is_misplaced = served.error == OFFSET_OUT_OF_RANGE || served.diverges.is_some();
         if is_misplaced && self.replica.is_some() {
-            // It may only be behind the leader.
-            let text = "a preferred replica does not have the position";
-            return Err(Failure::new(Code::Other, text));
+            return self.dispute(items);
         }
         match (served.error, served.diverges) {
             (OFFSET_OUT_OF_RANGE, _) => self.step = Step::Find(Edge::Start),
@@ -184,9 +203,25 @@ impl Cursor {
         Ok(())
     }
 
+    fn dispute(&mut self, items: &mut Vec<Item>) -> Result<(), Failure> {
+        let text = "a preferred replica does not have the position";
+        self.dispute = match self.dispute {
+            Dispute::Open(MAX_DISPUTES) => {
+                self.halt(Failure::new(Code::Uncovered, text), items);
+                return Ok(());
+            }
+            Dispute::Open(times) => Dispute::Open(times + 1),
+            Dispute::None | Dispute::Settled => Dispute::Open(1),
+        };
+        Err(Failure::new(Code::Other, text))
+    }
+
     fn take(&mut self, haul: Haul, items: &mut Vec<Item>) -> Result<(), Failure> {
         let (served, checked) = (haul.served, haul.checked);
         self.high_watermark = Some(served.high_watermark).filter(|offset| *offset >= 0);
+        if self.dispute != Dispute::None {
+            self.dispute = Dispute::Settled;
+        }
         if let Some(next) = checked.next {
             let load = Load::of(served.batches.len(), checked.records);
             let batches = served.batches.slice(..checked.bytes);
@@ -197,6 +232,7 @@ impl Cursor {
             self.epochs
                 .extend(checked.epochs.into_iter().filter(is_new));
             (self.next, self.knows_epoch) = (next, true);
+            (self.ended_at, self.dispute) = (None, Dispute::None);
         }
         if let Some(fault) = checked.fault {
             self.halt(fault, items);

@@ -93,12 +93,12 @@ impl Rig {
         }
     }
 
-    pub(crate) fn lose(&self, reply: Reply, now: Duration) {
+    pub(crate) fn lose(&self, reply: Reply, code: Code, now: Duration) {
         let ticket = match reply.0 {
             Content::Fetched(trip, _) => trip.ticket,
             Content::Found(trip, _) => trip.ticket,
         };
-        let (failure, now) = (Failure::new(Code::Other, "cut off"), self.began + now);
+        let (failure, now) = (Failure::new(code, "cut off"), self.began + now);
         self.shared.board.lock().missed(ticket, &failure, now, now);
     }
 

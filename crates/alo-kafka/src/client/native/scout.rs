@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::board::Board;
 use super::courier::Courier;
-use super::net::{self, Address, Metadata};
+use super::net::{self, Address, Connection, Metadata};
 use super::shared::Shared;
 use crate::client::Failure;
 
@@ -20,11 +20,17 @@ const SUSPECT_FOR: Duration = Duration::from_secs(30);
 /// Lookups that are this far apart are no sign of trouble, and need no back-off.
 const CALM_AFTER: Duration = Duration::from_secs(5);
 
+/// After this many lookups in quick succession, each broker is asked as many times on one
+/// connection. A cluster in trouble must not get a handshake a second from every member.
+const TURN: u32 = 5;
+
 pub(super) struct Scout<'a> {
     shared: &'a Arc<Shared>,
     couriers: Vec<JoinHandle<()>>,
     /// The brokers take turns, so that one that is behind or cut off misleads us only once.
     asked_at: BTreeMap<Address, Instant>,
+    /// Only while lookups follow each other.
+    connection: Option<Connection>,
     looked_at: Instant,
     rests_until: Instant,
     /// Lookups in quick succession, and failures in a row.
@@ -39,6 +45,7 @@ impl<'a> Scout<'a> {
             shared,
             couriers: Vec::new(),
             asked_at: BTreeMap::new(),
+            connection: None,
             looked_at: now,
             rests_until: now,
             streak: 0,
@@ -58,6 +65,7 @@ impl<'a> Scout<'a> {
                 unserved.into_iter().for_each(|broker| self.send(broker));
                 board = shared.board.lock();
             } else if now < due {
+                self.connection.take_if(|_| due > now + CALM_AFTER);
                 shared.scout.wait_until(&mut board, due);
             } else {
                 board.wants_metadata = false;
@@ -102,6 +110,11 @@ impl<'a> Scout<'a> {
     }
 
     fn choose(&mut self, board: &Board, now: Instant) -> Option<Address> {
+        self.connection
+            .take_if(|_| self.streak < TURN || self.streak.is_multiple_of(TURN));
+        if let Some(connection) = &self.connection {
+            return Some(connection.address().clone());
+        }
         let mut all = Vec::from_iter(board.addresses());
         self.asked_at.retain(|address, _| all.contains(address));
         fastrand::shuffle(&mut all);
@@ -125,7 +138,8 @@ impl<'a> Scout<'a> {
             Err(failure) => {
                 self.failures = self.failures.saturating_add(1);
                 board.disconnected(address, failure, now);
-                board.wants_metadata = true;
+                // The next broker would refuse as well. A partition that needs one asks again.
+                board.wants_metadata |= !failure.is_refusal();
             }
         }
         board.learn(found, now);
@@ -134,12 +148,18 @@ impl<'a> Scout<'a> {
         self.shared.driver.ring();
     }
 
-    fn ask(&self, address: &Address, topics: &[Arc<str>]) -> Result<Metadata, Failure> {
+    fn ask(&mut self, address: &Address, topics: &[Arc<str>]) -> Result<Metadata, Failure> {
         let settings = &self.shared.settings;
         let patience = FIRST_PATIENCE * (1 << self.failures.min(8));
-        let dialer = &settings.dialer;
-        let mut connection = dialer.dial(address, patience.min(settings.setup_timeout))?;
+        let dial = || {
+            settings
+                .dialer
+                .dial(address, patience.min(settings.setup_timeout))
+        };
+        let mut connection = self.connection.take().map_or_else(dial, Ok)?;
         connection.set_timeout(patience.min(settings.request_timeout))?;
-        net::metadata(&mut connection, topics)
+        let found = net::metadata(&mut connection, topics)?;
+        self.connection = Some(connection);
+        Ok(found)
     }
 }

@@ -28,7 +28,7 @@ const OBEYED: &str = "
 
 /// The settings for what librdkafka goes on doing: the group, commits, lookups, writes and its log.
 const NOT_ABOUT_FETCHING: &str = "
-    allow.auto.create.topics auto.commit.interval.ms client.software.name client.software.version
+    allow.auto.create.topics auto.commit.interval.ms
     coordinator.query.interval.ms debug enable.auto.commit enable.auto.offset.store
     enable.metrics.push enable.partition.eof group.id group.instance.id group.protocol
     group.protocol.type group.remote.assignor heartbeat.interval.ms log.connection.close

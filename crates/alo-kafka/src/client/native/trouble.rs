@@ -16,11 +16,16 @@ const REPORT_EVERY: Duration = Duration::from_secs(10);
 /// It is what makes the source look whether a topic was deleted or replaced.
 const REPORT_MISSING_EVERY: Duration = Duration::from_secs(2);
 
+/// A broker that is starting may deny a password for a moment.
+const REFUSED_FOR: Duration = Duration::from_secs(30);
+
 pub(super) struct Trouble {
     /// The latest that has not been reported.
     news: Option<Failure>,
     since: Instant,
     reported_at: Option<Instant>,
+    refused_since: Option<Instant>,
+    lasting_refusal: Option<Failure>,
 }
 
 impl Trouble {
@@ -29,8 +34,19 @@ impl Trouble {
             news: None,
             since: now,
             reported_at: None,
+            refused_since: None,
+            lasting_refusal: None,
         };
-        trouble.get_or_insert(begun).news = Some(failure);
+        let trouble = trouble.get_or_insert(begun);
+        if failure.is_refusal() && *trouble.refused_since.get_or_insert(now) + REFUSED_FOR <= now {
+            trouble.lasting_refusal = Some(failure.clone());
+        }
+        trouble.news = Some(failure);
+    }
+
+    /// librdkafka may have a connection from before the refusals, or be let in where we are not.
+    pub(super) fn lasting_refusal(&mut self) -> Option<Failure> {
+        self.lasting_refusal.take()
     }
 
     pub(super) fn has_lasted(&self, now: Instant) -> bool {

@@ -67,7 +67,7 @@ impl Network {
                 *slot = (rig.ask(broker, serving, now)).map(|reply| (cluster.arrival(), reply));
             }
             match slot.take_if(|(due, _)| *due <= now) {
-                Some((_, reply)) if cluster.mishap() => rig.lose(reply, now),
+                Some((_, reply)) if cluster.mishap() => rig.lose(reply, Code::Other, now),
                 Some((_, reply)) => rig.receive(reply, now),
                 None => {}
             }

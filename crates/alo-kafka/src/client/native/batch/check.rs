@@ -32,6 +32,14 @@ pub(crate) fn check(bytes: &[u8], rules: Rules) -> Checked {
     let mut held: Option<Header> = None;
     let mut rest = bytes;
     checked.fault = loop {
+        // Also that of a batch that is cut off.
+        let first = rest
+            .first_chunk()
+            .map_or(i64::MAX, |it| i64::from_be_bytes(*it));
+        if let Some(before) = held.take_if(|before| before.end > first) {
+            let what = format!("is followed by one at offset {first}");
+            break Some(malformed(before.first, what));
+        }
         let header = match Header::parse(rest, rules.leader_epoch) {
             Ok(Some(header)) => header,
             other => break other.err(),
@@ -39,10 +47,6 @@ pub(crate) fn check(bytes: &[u8], rules: Rules) -> Checked {
         let (batch, after) = rest.split_at(header.size);
         if rules.checks_crcs && crc32c::crc32c(&batch[CHECKED_FROM..]) != header.crc {
             break Some(malformed(header.first, "fails its CRC check"));
-        }
-        if let Some(before) = held.take_if(|before| before.end > header.first) {
-            let what = format!("is followed by one at offset {}", header.first);
-            break Some(malformed(before.first, what));
         }
         checked.add(held.replace(header), rules);
         rest = after;

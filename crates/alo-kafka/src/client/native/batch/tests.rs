@@ -199,6 +199,11 @@ fn a_damaged_offset_is_found_by_its_neighbour() {
     let jump = read(&log(&[0..2, 902..904, 4..6].map(|at| Batch::of(at, 0))));
     assert_eq!(jump.offsets(), [0, 1]);
     jump.assert_fails(Code::BadMessage, "902 is followed by one at offset 4");
+    let cut_off = [
+        &Batch::of(902..904, 0).bytes(),
+        &Batch::of(4..6, 0).bytes()[..8],
+    ];
+    assert_eq!(read(&cut_off.concat()).next, None);
     let fall = log(&[8..10, 2..4, 12..14].map(|at| Batch::of(at, 0)));
     let fall = read_with(&fall, Rules { from: 8, ..RULES }, Vec::new());
     assert_eq!((fall.next, fall.fault.is_some()), (None, true));

@@ -200,6 +200,10 @@ impl Connection {
             if cause.kind() == ErrorKind::FileTooLarge && api.key == fetch::API.key {
                 failure.code = Code::MessageSizeTooLarge;
             }
+            // Under TLS 1.3, a broker refuses our certificate only after the handshake.
+            if api.key == API_VERSIONS.key && Tls::has_caused(&cause) {
+                failure.code = Code::Ssl;
+            }
             failure
         })
     }

@@ -39,6 +39,8 @@ pub(crate) struct Want {
     pub(crate) from: Position,
     /// A broker that knows of another refuses, so that no former leader is believed.
     pub(crate) leader_epoch: i32,
+    /// Whether the leader must answer by itself, and not name a replica.
+    pub(crate) needs_leader: bool,
 }
 
 /// One partition of an answer.
@@ -120,7 +122,8 @@ fn request(wants: &[Want], limits: &FetchLimits) -> Vec<u8> {
     }
     // No topics to forget.
     body.put_count(0);
-    body.put_text(&limits.rack);
+    let needs_leader = wants.iter().any(|want| want.needs_leader);
+    body.put_text(if needs_leader { "" } else { &limits.rack });
     body.put_no_tags();
     body
 }

@@ -57,8 +57,14 @@ pub(crate) fn metadata(
         let _throttle = answer.i32()?;
         let brokers = answer.array(broker)?.into_iter().collect();
         let (_cluster, _controller) = (answer.text()?, answer.i32()?);
-        let topics = answer.array(topic)?.into_iter().collect();
-        Ok(Metadata { brokers, topics })
+        let found: BTreeMap<_, _> = answer.array(topic)?.into_iter().collect();
+        if topics.iter().any(|name| !found.contains_key(&**name)) {
+            return Err(invalid("the broker left a topic out"));
+        }
+        Ok(Metadata {
+            brokers,
+            topics: found,
+        })
     })
 }
 

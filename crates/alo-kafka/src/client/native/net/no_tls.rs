@@ -12,6 +12,10 @@ impl Tls {
         Err("TLS without alo-kafka's feature `tls`".to_owned())
     }
 
+    pub(super) fn has_caused(_: &std::io::Error) -> bool {
+        false
+    }
+
     pub(super) fn handshake<S: Read + Write>(&self, _: &Address, _: S) -> Result<Box<S>, Failure> {
         match *self {}
     }

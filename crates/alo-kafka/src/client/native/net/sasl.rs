@@ -84,6 +84,9 @@ impl Sasl {
         let mut last: Option<Challenge> = None;
         loop {
             let (input, mut message) = (last.as_ref().map(|it| &it.bytes[..]), Vec::new());
+            if input.is_some_and(asks_too_much) {
+                return Err(refused(connection, "it asks for too many iterations"));
+            }
             let state = session.step(input, &mut message);
             // The last step checks that the broker knows the password too.
             if state
@@ -95,6 +98,14 @@ impl Sasl {
             last = Some(exchange(connection, &message)?);
         }
     }
+}
+
+/// Nothing could end the hashing. The limit is librdkafka's.
+#[cfg(feature = "tls")]
+fn asks_too_much(challenge: &[u8]) -> bool {
+    let challenge = String::from_utf8_lossy(challenge);
+    let mut counts = challenge.split(',').filter_map(|it| it.strip_prefix("i="));
+    counts.any(|count| count.parse::<u32>().is_ok_and(|count| count > 1_000_000))
 }
 
 fn exchange(connection: &mut Connection, message: &[u8]) -> Result<Challenge, Failure> {

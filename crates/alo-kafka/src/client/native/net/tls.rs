@@ -19,6 +19,10 @@ use rdkafka::ClientConfig;
 use super::address::Address;
 use crate::client::{Code, Failure};
 
+/// OpenSSL 3 would report a connection that is cut as it does one that is refused. Every answer has
+/// its length, so a cut cannot pass for its end. Earlier versions have no use for the bit.
+const IGNORE_UNEXPECTED_EOF: SslOptions = SslOptions::from_bits_retain(1 << 7);
+
 pub(crate) struct Tls {
     context: SslContext,
     checks_host: bool,
@@ -34,7 +38,7 @@ impl Tls {
     ) -> Result<Self, String> {
         let build = || -> Result<_, Box<dyn Error>> {
             let mut context = SslContext::builder(SslMethod::tls_client())?;
-            context.set_options(SslOptions::NO_SSLV3);
+            context.set_options(SslOptions::NO_SSLV3 | IGNORE_UNEXPECTED_EOF);
             context.set_read_ahead(true);
             context.set_verify(if checks_certificate {
                 SslVerifyMode::PEER
@@ -78,6 +82,12 @@ impl Tls {
                     cause => failure(Code::Ssl, &format!("its certificate is refused: {cause}")),
                 },
             })
+    }
+
+    pub(super) fn has_caused(error: &std::io::Error) -> bool {
+        error
+            .get_ref()
+            .is_some_and(|cause| cause.is::<openssl::ssl::Error>())
     }
 
     fn session(&self, host: &str) -> Result<Ssl, Box<dyn Error>> {

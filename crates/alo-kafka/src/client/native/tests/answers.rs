@@ -213,12 +213,16 @@ fn a_cut_goes_back_to_where_the_logs_may_differ() {
     let mut scene = Scene::new(1, Position::new(0, 1), &[]);
     let read = [Batch::of(0..10, 1), Batch::of(10..20, 3)];
     scene.round(LEADER, |_| batches(&read));
+    assert_eq!(scene.read(), ["t-0 0-9", "t-0 10-19"]);
+    scene
+        .fetcher
+        .seek(&partition(0), TOPIC_ID, Position::new(15, 3));
     // The leader never had epoch 3, and has records of epoch 1 at the offsets that we read in it.
     scene.round(LEADER, diverges(30, 1));
     let asked = scene.round(LEADER, diverges(4, 1));
     assert_eq!(asked[0].from, Position::new(10, 1));
     scene.round(LEADER, more);
-    assert_eq!(scene.read(), ["t-0 0-9", "t-0 10-19", "t-0 4-5"]);
+    assert_eq!(scene.read(), ["t-0 4-5"]);
 }
 
 #[test]
@@ -261,31 +265,108 @@ fn a_topic_with_another_id_is_not_read_and_is_reported_at_once() {
     assert_eq!(scene.offsets_asked(LEADER), [0; 0]);
 }
 
-#[test]
-fn a_replica_is_read_for_a_while_and_never_believed_about_the_position() {
-    let redirect = |_: &Want| Served {
+/// As Kafka's does, it looks at the position only if it names no replica.
+fn leader(serve: impl Fn(&Want) -> Served) -> impl Fn(&Want) -> Served {
+    move |want| {
+        if want.needs_leader {
+            serve(want)
+        } else {
+            redirect(want)
+        }
+    }
+}
+
+fn redirect(_: &Want) -> Served {
+    Served {
         replica: Some(REPLICA),
         ..Served::default()
-    };
+    }
+}
+
+#[test]
+fn a_replica_is_read_for_a_while_and_never_believed_about_the_position() {
     let mut scene = Scene::at_start(1, &[("auto.offset.reset", "error")]);
     for doubt in [&error(1) as &dyn Fn(&Want) -> Served, &diverges(0, 1)] {
-        scene.round(LEADER, redirect);
+        scene.round(LEADER, leader(more));
         assert_eq!(scene.round(LEADER, more), []);
         scene.round(REPLICA, more);
         scene.round(REPLICA, doubt);
         assert_eq!(scene.round(REPLICA, more), []);
+        scene.round(LEADER, leader(more));
     }
-    scene.round(LEADER, redirect);
+    scene.round(LEADER, leader(more));
     scene.rig.watch(scene.now + Duration::from_mins(5));
-    assert_eq!(scene.offsets_asked(LEADER), [4]);
-    assert_eq!(scene.read(), ["t-0 0-1", "t-0 2-3", "t-0 4-5"]);
+    assert_eq!(scene.offsets_asked(LEADER), [8]);
+    assert_eq!(
+        scene.read(),
+        ["0-1", "2-3", "4-5", "6-7", "8-9"].map(|it| format!("t-0 {it}"))
+    );
+}
+
+#[test]
+fn a_replica_is_not_asked_about_an_epoch_that_the_leader_has_accepted() {
+    let mut scene = Scene::at_start(1, &[]);
+    let idle = || leader(|_| batches(&[]));
+    scene.round(LEADER, idle());
+    scene.round(REPLICA, error(1));
+    (0..2).for_each(|_| drop(scene.round(LEADER, idle())));
+    let epochs = [0; 2].map(|_| scene.round(REPLICA, more)[0].from.epoch);
+    assert_eq!(epochs, [Position::NO_EPOCH, 5]);
+
+    for _ in 0..6 {
+        scene.round(REPLICA, error(1));
+        scene.round(LEADER, redirect);
+    }
+    assert_eq!(scene.read(), ["t-0 0-1", "t-0 2-3", "Uncovered"]);
+}
+
+#[test]
+fn a_partition_that_comes_back_needs_no_lookup() {
+    let mut scene = Scene::at_start(1, &[]);
+    scene.fetcher.retain(|_| false);
+    assert_eq!(scene.offsets_asked(LEADER), [0; 0]);
+    scene
+        .fetcher
+        .seek(&partition(0), TOPIC_ID, Position::new(40, 5));
+    assert_eq!(scene.offsets_asked(LEADER), [40]);
+}
+
+#[test]
+fn an_end_is_given_again_when_the_log_is_cut_back_to_it() {
+    let mut scene = Scene::at_start(1, &[]);
+    scene.round(LEADER, error(0));
+    scene.round(LEADER, more);
+    scene.round(LEADER, diverges(0, 5));
+    scene.round(LEADER, error(0));
+    assert_eq!(scene.read(), ["t-0 ends at 0", "t-0 0-1", "t-0 ends at 0"]);
+}
+
+#[test]
+fn a_refusal_that_lasts_is_left_to_librdkafka() {
+    let mut scene = Scene::at_start(1, &[]);
+    let is_alarmed = |seconds: &u64| {
+        scene.now = Duration::from_secs(*seconds);
+        let (reply, _) = scene.ask(LEADER, more);
+        scene
+            .rig
+            .lose(reply.unwrap(), Code::Authentication, scene.now);
+        scene.rig.watch(scene.now);
+        scene
+            .fetcher
+            .alarm()
+            .is_some_and(|alarm| alarm.code == Code::Uncovered)
+    };
+    assert_eq!((0..60).find(is_alarmed), Some(30));
 }
 
 #[test]
 fn a_silent_or_failing_broker_is_named_and_another_leader_looked_for() {
-    let scene = Scene::at_start(1, &[]);
+    let mut scene = Scene::at_start(1, &[]);
     scene.rig.wanted_topics();
     let _unanswered = scene.ask(LEADER, more);
+    scene
+        .fetcher
+        .seek(&partition(0), TOPIC_ID, Position::new(40, 5));
     let reports = (0..20).flat_map(|at| scene.rig.watch(Duration::from_secs(at)));
     let texts: Vec<_> = reports.map(|(_, failure)| failure.text).collect();
     assert_eq!(texts, ["broker broker-1:1 does not answer"; 2]);

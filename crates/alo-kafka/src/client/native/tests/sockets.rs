@@ -59,6 +59,7 @@ fn want() -> Want {
         topic_id: 0,
         from: Position::new(0, 0),
         leader_epoch: 0,
+        needs_leader: false,
     }
 }
 
@@ -105,7 +106,7 @@ fn fuzzed_answers_are_read_or_refused() {
         let answer = framed(2, &Vec::from_iter((0..seed % 400).map(byte)));
         let read = talk(&settings, (13, &answer), |connection| match seed % 3 {
             0 => fetch(&settings, connection).map(drop),
-            1 => net::metadata(connection, &["t".into()]).map(drop),
+            1 => net::metadata(connection, &[]).map(drop),
             _ => net::list_offsets(connection, &[(want(), Edge::End)], true).map(drop),
         });
         read.is_ok()
