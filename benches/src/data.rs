@@ -56,13 +56,31 @@ pub(crate) struct Input {
 }
 
 impl Input {
+    /// Enough for several tenths of a second at the highest rate, and little enough that all the
+    /// topics together stay in the page cache.
     pub(crate) fn records(self) -> u64 {
         match self.data {
             _ if self.smoke => 400,
-            Data::Plain => 16_000_000,
-            Data::TenKilobytes => 150_000,
-            Data::BatchesOfOne => 600_000,
-            _ => 6_000_000,
+            Data::Plain => 40_000_000,
+            Data::TenKilobytes => 250_000,
+            Data::BatchesOfOne => 2_400_000,
+            Data::Zstd => 24_000_000,
+            _ => 12_000_000,
+        }
+    }
+
+    /// How many records of a further pass go untimed. It is more than any side has in flight, so
+    /// that filling a queue never counts as work done.
+    pub(crate) fn ramp(self) -> u64 {
+        self.records() / 20
+    }
+
+    /// How many unconfirmed records a hand-written relay allows itself.
+    pub(crate) fn sends_in_flight(self) -> usize {
+        if self.data == Data::TenKilobytes {
+            5_000
+        } else {
+            50_000
         }
     }
 
@@ -132,6 +150,24 @@ impl Input {
             }
         }
         Ok(producer.flush(TIMEOUT * 5)?)
+    }
+}
+
+/// For the listener that `tests/brokers` gives TLS, which also asks for a password.
+#[derive(Serialize)]
+pub(crate) struct Login {
+    pub(crate) ca: String,
+    pub(crate) user: &'static str,
+    pub(crate) password: &'static str,
+}
+
+impl Login {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            ca: crate::env("ALO_KAFKA_CA")?,
+            user: "alo",
+            password: "test-only",
+        })
     }
 }
 

@@ -3,11 +3,15 @@
 //! Each run is a process of its own, so that its CPU time and peak memory are its own too.
 
 mod chart;
+mod child;
 mod data;
+mod measured;
 mod meter;
+mod peers;
 mod plan;
 mod report;
 mod suite;
+mod targets;
 mod workloads;
 
 use std::path::PathBuf;
@@ -15,12 +19,31 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Parser;
 
-/// Runs each workload beside its baseline and prints a table.
+use crate::workloads::Side;
+
+/// Runs each workload beside its baselines and prints the tables.
 #[derive(Parser)]
 struct Args {
-    /// Only the rows whose id starts with one of these, such as `read`, `shape` or `growth`.
+    /// Only these groups of rows, or the rows whose id starts with one of these.
+    ///
+    /// Groups: headline, reads, relays, rabbitmq. Ids: read, bykey, compact, waiting, relay, recode,
+    /// consume, publish, two-cores, shape-{system,large,zstd,single}-{read,relay}, shape-tls-read,
+    /// fallback-read, growth-{keys,partitions,flight,stuck,hot}-{process_by_key,compact}, latency,
+    /// idle.
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
+    /// Leaves out these rows, named as for `--only`.
+    #[arg(long, value_delimiter = ',')]
+    skip: Vec<String>,
+    /// Leaves out these hand-written loops.
+    #[arg(long, value_delimiter = ',', value_name = "LOOP")]
+    without: Vec<Side>,
+    /// For how long each run is timed.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+    /// Leaves out the last table, the only one that has targets.
+    #[arg(long)]
+    no_targets: bool,
     /// How many runs the median is taken of.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
@@ -39,10 +62,10 @@ struct Args {
 pub fn main() -> Result<()> {
     let args = Args::parse();
     let runtime = tokio::runtime::Runtime::new()?;
-    let Some(job) = &args.child else {
+    let Some(run) = &args.child else {
         return runtime.block_on(suite::run(&args));
     };
-    let sample = runtime.block_on(workloads::run(&serde_json::from_str(job)?))?;
+    let sample = runtime.block_on(workloads::run(&serde_json::from_str(run)?))?;
     println!("{}", serde_json::to_string(&sample)?);
     Ok(())
 }

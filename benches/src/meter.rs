@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub(crate) const WARM_UP: Duration = Duration::from_secs(1);
-pub(crate) const TIMED: Duration = Duration::from_secs(5);
 
 /// What one run measured.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Sample {
     pub(crate) records: u64,
@@ -22,6 +21,19 @@ pub(crate) struct Sample {
     /// For compaction: how many records went in and came out, the untimed ones included.
     pub(crate) flow: Option<(u64, u64)>,
     pub(crate) p99_millis: f64,
+    /// How many records each pass over a Kafka topic counted, the untimed ones included.
+    pub(crate) passes: Vec<u64>,
+}
+
+/// Which part of a pass is timed. The loops in Java and Go keep to the same rule.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    /// It starts no sooner than this after the first record,
+    pub(crate) warm_up: Duration,
+    /// and no sooner than after this many records.
+    pub(crate) ramp: u64,
+    /// It lasts for this many seconds, or until the input ends.
+    pub(crate) seconds: f64,
 }
 
 /// One pass over the input.
@@ -35,11 +47,11 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    /// Runs `pass` for `warm_up` and then for `timed`, or until it has counted `total` records.
+    /// Runs `pass` for as long as `timing` says, or until it has counted `total` records.
     /// Returns the steady part: neither joining nor filling the queues nor draining is in it.
     pub(crate) async fn pass(
         total: u64,
-        (warm_up, timed): (Duration, Duration),
+        timing: Timing,
         pass: impl AsyncFnOnce(&Arc<Meter>) -> Result<()>,
     ) -> Result<Sample> {
         let meter = Arc::new(Self {
@@ -50,7 +62,7 @@ impl Meter {
         });
         let watched = Arc::clone(&meter);
         let watcher = std::thread::spawn(move || {
-            let sample = watched.watch(warm_up, timed);
+            let sample = watched.watch(timing);
             watched.end();
             sample
         });
@@ -60,18 +72,16 @@ impl Meter {
         watcher.join().ok().context("the meter panicked")
     }
 
-    fn watch(&self, warm_up: Duration, timed: Duration) -> Sample {
-        let ramp =
-            (self.total / 100).max(self.total.min(110_000) * u64::from(self.total > 500_000));
+    fn watch(&self, timing: Timing) -> Sample {
         let (mut first_record, mut start, mut sample) = (None, None, Sample::default());
-        while !self.over.load(Relaxed) && sample.seconds < timed.as_secs_f64() {
+        while !self.over.load(Relaxed) && (start.is_none() || sample.seconds < timing.seconds) {
             std::thread::sleep(Duration::from_millis(5));
             let (count, now) = (self.count(), Instant::now());
             if count >= self.total {
                 break;
             }
-            let warm = count > 0 && now >= *first_record.get_or_insert(now) + warm_up;
-            if warm && (count > ramp || !warm_up.is_zero()) {
+            let warm = count > 0 && now >= *first_record.get_or_insert(now) + timing.warm_up;
+            if warm && count >= timing.ramp {
                 let (from, since, cpu) = *start.get_or_insert((count, now, cpu_seconds()));
                 sample.records = count - from;
                 sample.seconds = (now - since).as_secs_f64();

@@ -1,120 +1,122 @@
-//! The results, as Markdown tables.
+//! The results, as Markdown tables for the docs. They hold no targets.
 
+use crate::measured::{Measured, cpu_nanos, megabytes, rate, spread};
 use crate::meter::Sample;
-use crate::plan::{Row, Target};
+use crate::plan::{Measure, Row};
+use crate::workloads::{Side, Work};
 
-pub(crate) struct Measured<'a> {
-    pub(crate) row: &'a Row,
-    /// One for each round.
-    pub(crate) samples: &'a [Sample],
-    pub(crate) baseline: &'a [Sample],
+const COSTS: &str = "CPU a record, ns | Peak memory, MB";
+
+type Figure = fn(&Sample) -> f64;
+
+fn thousands(sample: &Sample) -> f64 {
+    rate(sample) / 1e3
 }
 
-fn rate(sample: &Sample) -> f64 {
-    sample.records as f64 / sample.seconds
+fn median<'a>(
+    samples: impl IntoIterator<Item = &'a Sample>,
+    figure: Figure,
+    decimals: usize,
+) -> String {
+    let median = spread(samples.into_iter().map(figure));
+    median.map_or_else(String::new, |[_, median, _]| format!("{median:.decimals$}"))
 }
 
-fn cpu_nanos(sample: &Sample) -> f64 {
-    sample.cpu_seconds * 1e9 / sample.records as f64
-}
-
-fn megabytes(sample: &Sample) -> f64 {
-    sample.peak_bytes as f64 / 1e6
-}
-
-/// The lowest, the median and the highest.
-fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    [0, values.len() / 2, values.len() - 1].map(|index| values[index])
-}
-
-pub(crate) fn brief(sample: &Sample) -> String {
-    format!(
-        "{:.0}/s, {:.0} ns, {:.0} MB",
-        rate(sample),
-        cpu_nanos(sample),
-        megabytes(sample)
-    )
-}
-
-impl Measured<'_> {
-    /// The figure that the target is about, taken round by round.
-    pub(crate) fn result(&self) -> [f64; 3] {
-        spread(self.samples.iter().enumerate().map(|(round, sample)| {
-            let baseline = || &self.baseline[round];
-            match self.row.target {
-                Target::Faster(_) | Target::None => rate(sample) / rate(baseline()),
-                Target::OfLimit(_, limit) => rate(sample) / limit,
-                Target::Growth(_) => cpu_nanos(sample) / cpu_nanos(baseline()),
-                Target::Latency(_) => sample.p99_millis - baseline().p99_millis,
-                Target::Idle(_) => 100.0 * sample.cpu_seconds / sample.seconds,
-            }
-        }))
+/// "Ours / the fastest baseline's".
+fn pair(measured: &Measured<'_>, figure: Figure, decimals: usize) -> String {
+    let ours = median(measured.samples, figure, decimals);
+    let fastest = measured.fastest().map(|(_, sample)| sample);
+    let theirs = median(fastest, figure, decimals);
+    if theirs.is_empty() {
+        ours
+    } else {
+        format!("{ours} / {theirs}")
     }
+}
 
-    /// "Ours / the baseline's", each a median.
-    fn pair(&self, figure: fn(&Sample) -> f64, decimals: usize) -> String {
-        let sides = [self.samples, self.baseline]
-            .into_iter()
-            .filter(|side| !side.is_empty());
-        let medians =
-            sides.map(|side| format!("{:.decimals$}", spread(side.iter().map(figure))[1]));
-        medians.collect::<Vec<_>>().join(" / ")
-    }
-
-    fn line(&self) -> String {
-        let [low, median, high] = self.result();
-        let verdict = |sign, bound: f64, met| {
-            format!("{sign} {bound}{}", if met { "" } else { ", **missed**" })
-        };
-        let target = match self.row.target {
-            Target::Faster(least) | Target::OfLimit(least, _) => {
-                verdict("≥", least, median >= least)
-            }
-            Target::Growth(most) | Target::Latency(most) | Target::Idle(most) => {
-                verdict("≤", most, median <= most)
-            }
-            Target::None => String::new(),
-        };
-        let figures = match self.row.target {
-            Target::Latency(_) => format!("{} ms", self.pair(|s| s.p99_millis, 2)),
-            Target::Idle(_) => "% of a core".to_owned(),
-            _ => [
-                self.pair(|s| rate(s) / 1e3, 0),
-                self.pair(cpu_nanos, 0),
-                self.pair(megabytes, 0),
-            ]
-            .join(" | "),
-        };
-        let flow = self.samples[0].flow.filter(|_| self.row.is_main());
-        let flow = flow.map(|(came_in, came_out)| format!(" ({came_out} out of {came_in})"));
-        let (title, flow) = (&self.row.title, flow.unwrap_or_default());
-        format!(
-            "| {title}{flow} | {figures} | **{median:.2}** ({low:.2} to {high:.2}) | {target} |\n"
+/// The table's heading, and the row's cells after its title.
+fn cells(measured: &Measured<'_>) -> (String, String) {
+    let result = measured.result();
+    let result =
+        result.map(|[low, median, high]| format!("**{median:.2}** ({low:.2} to {high:.2})"));
+    let result = result.unwrap_or_default();
+    let costs = [cpu_nanos, megabytes].map(|figure| pair(measured, figure, 0));
+    let costs = costs.join(" | ");
+    let against_one = |sides: &str, ratio: &str| {
+        let rates = pair(measured, thousands, 0);
+        (
+            format!(
+                "{sides} | 1,000 records a second | {costs} | {ratio}",
+                costs = COSTS
+            ),
+            format!("{rates} | {costs} | {result}"),
         )
+    };
+    let excess = "alo / rdkafka | Measure | Excess".to_owned();
+    match (measured.row.measure, measured.row.job.work) {
+        (Measure::Growth, _) => against_one("Strained / plain", "Ratio of CPU"),
+        (Measure::Latency, _) => {
+            let times = pair(measured, |sample| sample.p99_millis, 2);
+            (excess, format!("{times} ms | {result}"))
+        }
+        (Measure::Idle, _) => (excess, format!("% of a core | {result}")),
+        (_, Work::RabbitRead | Work::RabbitPublish | Work::ComputingHandlers) => {
+            against_one("alo / baseline", "Ratio of rates")
+        }
+        _ => {
+            let ours = median(measured.samples, thousands, 0);
+            let loops = Side::LOOPS.map(|side| median(measured.baseline(side), thousands, 0));
+            let (names, winners) = (Side::LOOPS.map(Side::name).join(" | "), winners(measured));
+            (
+                format!(
+                    "1,000 records a second | alo | {names} | Fastest loop | alo / fastest | {COSTS}"
+                ),
+                format!(
+                    "{ours} | {} | {winners} | {result} | {costs}",
+                    loops.join(" | ")
+                ),
+            )
+        }
     }
 }
 
-pub(crate) fn table(measured: &[Measured<'_>]) -> String {
-    const FIGURES: &str = "1,000 records a second | CPU a record, ns | Peak memory, MB";
-    let (mut text, mut last) = (String::new(), String::new());
-    for row in measured {
-        let heading = match row.row.target {
-            Target::Growth(_) => {
-                format!("| Strained / plain | {FIGURES} | Ratio of CPU | Target |")
-            }
-            Target::Latency(_) | Target::Idle(_) => {
-                "| alo / baseline | Measure | Excess | Target |".to_owned()
-            }
-            _ => format!("| alo / baseline | {FIGURES} | Ratio of rates | Target |"),
-        };
-        if heading != last {
-            let rule = "|---".repeat(heading.matches('|').count() - 1);
-            text += &format!("\n{heading}\n{rule}|\n");
-            last = heading;
+/// Each loop that was the fastest in some round.
+fn winners(measured: &Measured<'_>) -> String {
+    let has_won = |side: &Side| measured.fastest().any(|(fastest, _)| fastest == *side);
+    let names: Vec<_> = Side::LOOPS
+        .into_iter()
+        .filter(has_won)
+        .map(Side::name)
+        .collect();
+    names.join(", ")
+}
+
+pub(crate) fn tables(measured: &[Measured<'_>]) -> String {
+    let mut tables: Vec<(String, String)> = Vec::new();
+    for one in measured {
+        let (heading, cells) = cells(one);
+        let flow = one.samples[0].flow.filter(|_| one.row.is_main());
+        let flow = flow.map(|(came_in, came_out)| format!(" ({came_out} out of {came_in})"));
+        let (title, flow) = (&one.row.title, flow.unwrap_or_default());
+        let line = format!("| {title}{flow} | {cells} |\n");
+        match tables.iter_mut().find(|(known, _)| *known == heading) {
+            Some((_, lines)) => *lines += &line,
+            None => tables.push((heading, line)),
         }
-        text += &row.line();
     }
-    text
+    let table = |(heading, lines): (String, String)| {
+        let rule = "|---".repeat(heading.split('|').count());
+        format!("\n| {heading} |\n{rule}|\n{lines}")
+    };
+    tables.into_iter().map(table).collect()
+}
+
+/// All that a run on a tiny input shows.
+pub(crate) fn works(row: &Row) -> String {
+    let clients = row.baselines.iter().filter_map(|job| match job.side {
+        Side::Java => Some(", beside Java's KafkaConsumer"),
+        Side::Go => Some(", beside franz-go"),
+        Side::Alo | Side::Bare => None,
+    });
+    format!("works: {}{}\n", row.title, clients.collect::<String>())
 }

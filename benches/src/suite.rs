@@ -1,127 +1,121 @@
 //! Loads the data, and runs every job once a round so that a drift of the machine hits all alike.
 
-use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::meter::{Sample, TIMED};
-use crate::report::{self, Measured};
-use crate::workloads::{Job, Side, Work};
-use crate::{Args, chart, plan};
+use crate::measured::{self, Measured};
+use crate::meter::Sample;
+use crate::plan::Row;
+use crate::workloads::{Job, Side};
+use crate::{Args, chart, child, peers, plan, report, targets};
 
 pub(crate) async fn run(args: &Args) -> Result<()> {
-    let mut rows = plan::rows(args.smoke);
-    rows.retain(|row| args.only.is_empty() || args.only.iter().any(|id| row.id.starts_with(id)));
-    ensure!(
-        !rows.is_empty(),
-        "no row's id starts with any of {:?}",
-        args.only
-    );
+    let (rows, notes) = choose(args)?;
+    let jobs = schedule(&rows);
+    prepare(&jobs).await?;
 
-    let mut jobs: Vec<(Job, Vec<Sample>)> = Vec::new();
-    for job in rows
-        .iter()
-        .flat_map(|row| row.baseline.into_iter().chain([row.job]))
-    {
-        if !jobs.iter().any(|(known, _)| *known == job) {
-            if !matches!(
-                job.work,
-                Work::RabbitRead | Work::RabbitPublish | Work::Latency | Work::Idle
-            ) {
-                job.input.load().await?;
-            }
-            jobs.push((job, Vec::new()));
-        }
-    }
-    for round in 1..=if args.smoke { 1 } else { args.runs } {
-        for (job, samples) in &mut jobs {
-            let sample = run_child(job).with_context(|| format!("{job:?}"))?;
-            let (side, work, data) = (job.side, job.work, job.input.data);
-            eprintln!(
-                "round {round}: {side:?} {work:?} {data:?}: {}",
-                report::brief(&sample)
-            );
+    let (rounds, seconds) = if args.smoke {
+        (1, 0.0)
+    } else {
+        (args.runs, f64::from(args.seconds))
+    };
+    let mut samples: Vec<Vec<Sample>> = vec![Vec::new(); jobs.len()];
+    for round in 1..=rounds {
+        let started = Instant::now();
+        for (job, samples) in jobs.iter().zip(&mut samples) {
+            let since = Instant::now();
+            let sample = child::measure(*job, seconds).await;
+            let sample = sample.with_context(|| job.to_string())?;
+            let (figures, took) = (measured::brief(&sample), since.elapsed());
+            eprintln!("round {round}: {job}: {figures}, in {took:.1?}");
             samples.push(sample);
         }
+        eprintln!("round {round} took {:.0?}", started.elapsed());
     }
 
-    let samples_of = |job| {
-        jobs.iter()
-            .find(|(known, _)| Some(*known) == job)
-            .map_or(&[][..], |(_, s)| s)
+    let samples_of = |job: &Job| {
+        let index = jobs.iter().position(|known| known == job);
+        &samples[index.expect("every job of a row is scheduled")][..]
     };
     let measured = rows.iter().map(|row| Measured {
         row,
-        samples: samples_of(Some(row.job)),
-        baseline: samples_of(row.baseline),
+        samples: samples_of(&row.job),
+        baselines: (row.baselines.iter())
+            .map(|job| (job.side, samples_of(job)))
+            .collect(),
     });
     let measured: Vec<_> = measured.collect();
-    let table = report::table(&measured);
-    match args.smoke {
-        true => rows.iter().for_each(|row| println!("works: {}", row.title)),
-        false => print!("{table}"),
+    let mut text = report::tables(&measured);
+    if !args.no_targets {
+        text += &targets::table(&measured);
     }
+    if args.smoke {
+        text = rows.iter().map(report::works).collect();
+    }
+    print!("{text}{notes}");
     if let Some(path) = &args.chart {
         std::fs::write(path, chart::draw(&measured))?;
     }
     Ok(())
 }
 
-fn run_child(job: &Job) -> Result<Sample> {
-    let mut command = match job.side {
-        Side::Java => java(job)?,
-        _ => {
-            let name = if job.system_allocator {
-                "bench-system"
-            } else {
-                "bench"
-            };
-            let program = std::env::current_exe()?.with_file_name(name);
-            let mut command = Command::new(if job.one_core {
-                "taskset".into()
-            } else {
-                program.clone()
-            });
-            if job.one_core {
-                command.args(["--cpu-list", &first_core()?]).arg(program);
-            }
-            command.arg("--child").arg(serde_json::to_string(job)?);
-            command
-        }
-    };
-    let output = command.stderr(Stdio::inherit()).output()?;
+/// The rows that were asked for, and a note for each loop that they lack.
+fn choose(args: &Args) -> Result<(Vec<Row>, String)> {
+    let mut rows = plan::rows(args.smoke);
+    rows.retain(|row| {
+        let is_in = |names: &[String]| names.iter().any(|name| row.answers_to(name));
+        (args.only.is_empty() || is_in(&args.only)) && !is_in(&args.skip)
+    });
     ensure!(
-        output.status.success(),
-        "the run ended with {}",
-        output.status
+        !rows.is_empty(),
+        "no row is left of {:?}: `--help` lists the rows and groups",
+        args.only
     );
-    Ok(serde_json::from_slice(&output.stdout)?)
+    let mut notes = String::new();
+    for side in Side::LOOPS {
+        let reason = if args.without.contains(&side) {
+            "as asked"
+        } else if side == Side::Go && !peers::has_go() {
+            "since Go is not installed"
+        } else {
+            continue;
+        };
+        notes += &format!("\nThe {} loops were left out, {reason}.\n", side.name());
+        for row in &mut rows {
+            row.baselines.retain(|job| job.side != side);
+        }
+    }
+    Ok((rows, notes))
 }
 
-fn first_core() -> Result<String> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let allowed = status
-        .lines()
-        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-    let allowed = allowed
-        .context("the kernel does not list the cores")?
-        .trim();
-    Ok(allowed.chars().take_while(char::is_ascii_digit).collect())
+/// Each job once, and as soon after its baselines as can be, so that the machine drifts little
+/// between the two sides of a ratio.
+fn schedule(rows: &[Row]) -> Vec<Job> {
+    let mut rows: Vec<_> = rows.iter().collect();
+    let baselines: Vec<_> = rows.iter().map(|row| &row.baselines).collect();
+    rows.sort_by_key(|row| baselines.iter().position(|first| **first == row.baselines));
+    let mut jobs = Vec::new();
+    for job in rows.iter().flat_map(|row| row.jobs()) {
+        if !jobs.contains(job) {
+            jobs.push(*job);
+        }
+    }
+    jobs
 }
 
-fn java(job: &Job) -> Result<Command> {
-    let mut command = Command::new("java");
-    let seconds = if job.input.smoke { 0 } else { TIMED.as_secs() };
-    command
-        .args([
-            "-XX:+UseParallelGC",
-            "-Xmx512m",
-            "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
-            "-cp",
-        ])
-        .arg(format!("{}/*", crate::env("ALO_KAFKA_LIBS")?))
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/java/ReadLoop.java"))
-        .args([crate::env("ALO_KAFKA")?, job.input.topic()])
-        .args([job.input.records().to_string(), seconds.to_string()]);
-    Ok(command)
+async fn prepare(jobs: &[Job]) -> Result<()> {
+    for side in Side::LOOPS {
+        if jobs.iter().any(|job| job.side == side) {
+            peers::build(side)?;
+        }
+    }
+    let mut loaded = Vec::new();
+    for job in jobs.iter().filter(|job| job.work.reads_the_input()) {
+        if !loaded.contains(&job.input) {
+            job.input.load().await?;
+            loaded.push(job.input);
+        }
+    }
+    Ok(())
 }

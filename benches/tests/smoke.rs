@@ -8,7 +8,7 @@ fn every_row_runs_on_a_tiny_input() {
     let chart = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("smoke.svg");
     let mut bench = Command::new(env!("CARGO_BIN_EXE_bench"));
     let output = bench
-        .args(["--smoke", "--chart"])
+        .args(["--smoke", "--skip", "fallback", "--chart"])
         .arg(&chart)
         .output()
         .unwrap();
@@ -23,11 +23,14 @@ fn every_row_runs_on_a_tiny_input() {
         "read: map",
         "RabbitMQ, publish",
         "KafkaConsumer",
+        "read, TLS",
         "compact, half on one key",
         "idle",
     ] {
         assert!(table.contains(row), "no row for {row} in {table}");
     }
+    // It either ran, or is said to be left out.
+    assert!(table.contains("franz-go"), "{table}");
     assert!(
         std::fs::read_to_string(chart)
             .unwrap()

@@ -20,9 +20,16 @@ fn user(location: &Location) -> Option<String> {
 }
 
 /// Returns how many records came out of a compaction.
-pub(super) async fn run(work: Work, pass: &Pass, meter: &Arc<Meter>) -> Result<Option<u64>> {
-    let kafka = Kafka::new(crate::env("ALO_KAFKA")?);
-    let source = kafka.source(&pass.group).topic(pass.input.topic());
+pub(super) async fn run(pass: &Pass<'_>, meter: &Arc<Meter>) -> Result<Option<u64>> {
+    let (job, work) = (pass.job, pass.job.work);
+    let mut kafka = Kafka::new(job.brokers()?);
+    for (key, value) in job.security()? {
+        kafka = kafka.set(key, value);
+    }
+    if job.librdkafka_fetcher {
+        kafka = kafka.set("alo.fetcher", "librdkafka");
+    }
+    let source = kafka.source(&pass.group).topic(job.input.topic());
     let end = meter.ended();
     match work {
         Work::Read => {
@@ -69,9 +76,12 @@ pub(super) async fn run(work: Work, pass: &Pass, meter: &Arc<Meter>) -> Result<O
             } else {
                 1
             });
-            let newer = |left: &Location, right: &Location| match left.timestamp > right.timestamp {
-                true => Pick::Left,
-                false => Pick::Right,
+            let newer = |left: &Location, right: &Location| {
+                if left.timestamp > right.timestamp {
+                    Pick::Left
+                } else {
+                    Pick::Right
+                }
             };
             let locations = source.connect().await?.json().inspect(|_| meter.tick());
             let mut compacted = locations.compact(linger, user, newer);
@@ -110,7 +120,7 @@ pub(super) async fn run(work: Work, pass: &Pass, meter: &Arc<Meter>) -> Result<O
             let sink = kafka.sink().connect().await?;
             (source.connect().await?)
                 .inspect(|_| meter.tick())
-                .map(|record| Outgoing::copy(&record, &pass.output))
+                .map(|record| Outgoing::copy(&record, pass.output))
                 .forward(sink)
                 .until(end)
                 .await?;
@@ -119,7 +129,7 @@ pub(super) async fn run(work: Work, pass: &Pass, meter: &Arc<Meter>) -> Result<O
             let sink = kafka.sink().connect().await?;
             (source.connect().await?.json::<Location>())
                 .inspect(|_| meter.tick())
-                .try_map(|l| Outgoing::to(&pass.output).key(l.user.clone()).json(&l))
+                .try_map(|l| Outgoing::to(pass.output).key(l.user.clone()).json(&l))
                 .forward(sink)
                 .until(end)
                 .await?;

@@ -10,16 +10,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use rdkafka::consumer::{CommitMode, Consumer, StreamConsumer};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use super::{Pass, Work};
-use crate::data::{Data, Location, kafka_config};
+use super::{Job, Pass, Work};
+use crate::data::{Location, kafka_config};
 use crate::meter::Meter;
 
-const SENDS_IN_FLIGHT: usize = 50_000;
-
-pub(super) fn consumer(group: &str, topic: &str) -> Result<StreamConsumer> {
-    let consumer: StreamConsumer = kafka_config()?
+pub(super) fn consumer(job: &Job, group: &str, topic: &str) -> Result<StreamConsumer> {
+    let mut config = ClientConfig::new();
+    for (key, value) in job.security()? {
+        config.set(key, value);
+    }
+    let consumer: StreamConsumer = config
+        .set("bootstrap.servers", job.brokers()?)
         .set("group.id", group)
         .set("auto.offset.reset", "earliest")
         .set("enable.auto.commit", "false")
@@ -30,24 +33,20 @@ pub(super) fn consumer(group: &str, topic: &str) -> Result<StreamConsumer> {
     Ok(consumer)
 }
 
-pub(super) async fn run(work: Work, pass: &Pass, meter: &Meter) -> Result<()> {
-    let topic = pass.input.topic();
+pub(super) async fn run(pass: &Pass<'_>, meter: &Meter) -> Result<()> {
+    let (work, input) = (pass.job.work, pass.job.input);
+    let topic = input.topic();
     let producer = matches!(work, Work::Relay | Work::RelayJson)
         .then(producer)
         .transpose()?;
-    let consumer = consumer(&pass.group, &topic)?;
+    let consumer = consumer(&pass.job, &pass.group, &topic)?;
     let mut progress = Progress {
         consumer: &consumer,
         topic,
-        next: vec![0; pass.input.partitions() as usize],
+        next: vec![0; input.partitions() as usize],
         committed_at: Instant::now(),
     };
-    // 50,000 records of 10 KB would be a third of the input.
-    let window = if pass.input.data == Data::TenKilobytes {
-        5_000
-    } else {
-        SENDS_IN_FLIGHT
-    };
+    let window = input.sends_in_flight();
     let mut in_flight = VecDeque::new();
     while meter.wants_more() {
         let record = consumer.recv().await?;
@@ -113,11 +112,11 @@ fn producer() -> Result<FutureProducer> {
 
 fn send(
     producer: &FutureProducer,
-    pass: &Pass,
+    pass: &Pass<'_>,
     key: &[u8],
     payload: &[u8],
 ) -> Result<DeliveryFuture> {
-    let record = FutureRecord::to(&pass.output).key(key).payload(payload);
+    let record = FutureRecord::to(pass.output).key(key).payload(payload);
     producer
         .send_result(record)
         .map_err(|(error, _)| anyhow!(error))

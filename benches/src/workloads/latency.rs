@@ -9,9 +9,12 @@ use alo_kafka::{Kafka, Outgoing, Record};
 use anyhow::{Context, Result, anyhow};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 
-use super::{Job, Side, kafka_bare};
+use super::{Job, Run, Side, kafka_bare};
 use crate::data::{self, kafka_config};
-use crate::meter::{Sample, TIMED, WARM_UP, cpu_seconds};
+use crate::meter::{Sample, WARM_UP, cpu_seconds};
+
+/// Long enough for fifty records to lie above the 99th percentile.
+const TIMED: Duration = Duration::from_secs(5);
 
 /// When each record reached its handler, after the time in its payload.
 #[derive(Clone)]
@@ -61,9 +64,10 @@ impl Arrivals {
 pub(super) async fn latency(job: &Job) -> Result<Sample> {
     let (topic, group) = (crate::unique("latency"), crate::unique("group"));
     data::create_topic(&topic, 8).await?;
-    let (untimed, timed) = match job.input.smoke {
-        true => (1, 50),
-        false => (WARM_UP.as_millis() as usize, TIMED.as_millis() as usize),
+    let (untimed, timed) = if job.input.smoke {
+        (1, 50)
+    } else {
+        (WARM_UP.as_millis() as usize, TIMED.as_millis() as usize)
     };
     let arrivals = Arrivals {
         epoch: Instant::now(),
@@ -93,7 +97,7 @@ pub(super) async fn latency(job: &Job) -> Result<Sample> {
         };
         handled.map(stop_at_last).run().await?;
     } else {
-        let consumer = kafka_bare::consumer(&group, &topic)?;
+        let consumer = kafka_bare::consumer(job, &group, &topic)?;
         while arrivals.count() < untimed + timed {
             arrivals.note(rdkafka::Message::payload(&consumer.recv().await?));
         }
@@ -115,7 +119,7 @@ pub(super) async fn latency(job: &Job) -> Result<Sample> {
     })
 }
 
-pub(super) async fn idle(job: &Job) -> Result<Sample> {
+pub(super) async fn idle(run: &Run) -> Result<Sample> {
     let topic = crate::unique("idle");
     data::create_topic(&topic, 8).await?;
     let kafka = Kafka::new(crate::env("ALO_KAFKA")?);
@@ -135,10 +139,9 @@ pub(super) async fn idle(job: &Job) -> Result<Sample> {
         while control.health().state() != State::Running {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        let scale = u32::from(!job.input.smoke);
-        tokio::time::sleep(WARM_UP * scale).await;
+        tokio::time::sleep(run.warm_up()).await;
         let (since, cpu) = (Instant::now(), cpu_seconds());
-        tokio::time::sleep(TIMED * scale).await;
+        tokio::time::sleep(Duration::from_secs_f64(run.seconds)).await;
         (sample.seconds, sample.cpu_seconds) = (since.elapsed().as_secs_f64(), cpu_seconds() - cpu);
     };
     pipeline.until(measure).await?;

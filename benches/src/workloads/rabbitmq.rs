@@ -2,45 +2,53 @@
 
 use std::collections::VecDeque;
 use std::hint::black_box;
-use std::sync::Arc;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use alo::{Alo, AloStream};
 use alo_rabbitmq::{Outgoing, RabbitMq};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::StreamExt;
-use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
+use lapin::options::{BasicAckOptions, BasicPublishOptions, QueueDeclareOptions};
 use lapin::{BasicProperties, Channel, Connection};
 
 use super::{Job, Side, Work};
 use crate::data::location;
-use crate::meter::{Meter, Sample};
+use crate::meter::{Meter, Sample, Timing};
 
 /// A larger prefetch makes the loop no faster.
 const PREFETCH: u16 = 1000;
+/// One ack covers this many, so that the broker has room to send while it travels.
+const ACK_BATCH: usize = PREFETCH as usize / 4;
+/// How long a batch that is not full waits for its ack.
+const ACK_LINGER: Duration = Duration::from_millis(10);
+/// Sizes the queue to read. A reader that is faster makes a further pass.
+const READS_A_SECOND: f64 = 65_000.0;
 const CONFIRMS_IN_FLIGHT: usize = 1000;
 
-pub(super) async fn pass(job: &Job, times: (Duration, Duration)) -> Result<Sample> {
+pub(super) async fn pass(job: &Job, timing: Timing) -> Result<Sample> {
     let (uri, queue) = (crate::env("ALO_AMQP")?, crate::unique("queue"));
     let payload = Bytes::from(location("user-000001", 1));
     let connection = Connection::connect(&uri, Default::default()).await?;
     let channel = connection.create_channel().await?;
     depth(&channel, &queue).await?;
 
-    let total = match (job.work, job.side) {
-        _ if job.input.smoke => 200,
-        (Work::RabbitPublish, _) => 10_000_000,
-        (_, Side::Alo) => 300_000,
-        _ => 150_000,
+    let timing = Timing {
+        ramp: timing.ramp.min(10 * u64::from(PREFETCH)),
+        ..timing
     };
+    let total = match job.work {
+        _ if job.input.smoke => 200,
+        Work::RabbitPublish => 10_000_000,
+        _ => (READS_A_SECOND * (timing.seconds + 1.0)) as u64,
+    };
+    let rabbit = RabbitMq::new(&uri);
     if job.work == Work::RabbitRead {
-        let fill = async |meter: &Arc<Meter>| publish(&connection, &queue, &payload, meter).await;
-        Meter::pass(total, (Duration::from_secs(3600), Duration::MAX), fill).await?;
+        forward(&rabbit, &queue, &payload, 0..total).await?;
     }
     let mut counted = 0;
-    let sample = Meter::pass(total, times, async |meter| {
-        let rabbit = RabbitMq::new(&uri);
+    let sample = Meter::pass(total, timing, async |meter| {
         match (job.work, job.side) {
             (Work::RabbitRead, Side::Alo) => {
                 (rabbit.source(&queue).connect().await?)
@@ -52,20 +60,8 @@ pub(super) async fn pass(job: &Job, times: (Duration, Duration)) -> Result<Sampl
             }
             (Work::RabbitRead, _) => read(&connection, &queue, meter).await?,
             (_, Side::Alo) => {
-                let messages = std::iter::from_fn(|| {
-                    meter.wants_more().then(|| {
-                        meter.tick();
-                        Alo::with_callbacks(
-                            Outgoing::to_queue(&queue).payload(payload.clone()),
-                            || {},
-                            |_| {},
-                        )
-                    })
-                });
-                let sink = rabbit.sink().connect().await?;
-                alo::from_stream(futures::stream::iter(messages))
-                    .forward(sink)
-                    .await?;
+                let turns = std::iter::from_fn(|| meter.wants_more().then(|| meter.tick()));
+                forward(&rabbit, &queue, &payload, turns).await?;
             }
             _ => publish(&connection, &queue, &payload, meter).await?,
         }
@@ -106,6 +102,23 @@ async fn depth(channel: &Channel, queue: &str) -> Result<u64> {
     Ok(declared.await?.message_count().into())
 }
 
+/// Publishes one message for each of `turns`, through alo.
+async fn forward(
+    rabbit: &RabbitMq,
+    queue: &str,
+    payload: &Bytes,
+    turns: impl Iterator,
+) -> Result<()> {
+    let messages = turns.map(|_| {
+        let message = Outgoing::to_queue(queue).payload(payload.clone());
+        Alo::with_callbacks(message, || {}, |_| {})
+    });
+    let sink = rabbit.sink().connect().await?;
+    Ok(alo::from_stream(futures::stream::iter(messages))
+        .forward(sink)
+        .await?)
+}
+
 async fn read(connection: &Connection, queue: &str, meter: &Meter) -> Result<()> {
     let channel = connection.create_channel().await?;
     channel.basic_qos(PREFETCH, Default::default()).await?;
@@ -117,10 +130,20 @@ async fn read(connection: &Connection, queue: &str, meter: &Meter) -> Result<()>
     );
     let mut consumer = consume.await?;
     while meter.wants_more() {
-        let delivery = consumer.next().await.context("the consumer ended")??;
-        black_box(delivery.data.len());
-        delivery.ack(Default::default()).await?;
-        meter.tick();
+        let linger = tokio::time::sleep(ACK_LINGER);
+        let mut batch = pin!(consumer.by_ref().take(ACK_BATCH).take_until(linger));
+        let mut last = None;
+        while let Some(delivery) = batch.next().await {
+            let delivery = delivery?;
+            black_box(delivery.data.len());
+            last = Some(delivery.delivery_tag);
+            meter.tick();
+        }
+        if let Some(tag) = last {
+            channel
+                .basic_ack(tag, BasicAckOptions { multiple: true })
+                .await?;
+        }
     }
     channel
         .basic_cancel("bare".into(), Default::default())
