@@ -1,5 +1,8 @@
+mod name;
+
 use bytes::Bytes;
 
+pub(crate) use self::name::TopicName;
 use crate::Record;
 
 /// A record to write to Kafka. Without a payload it is a tombstone.
@@ -11,7 +14,7 @@ use crate::Record;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Outgoing {
-    pub(crate) topic: Box<str>,
+    pub(crate) topic: TopicName,
     pub(crate) key: Option<Bytes>,
     pub(crate) payload: Option<Bytes>,
     pub(crate) headers: Vec<(String, Option<Bytes>)>,
@@ -125,6 +128,16 @@ impl Outgoing {
     /// Every header in order, also those whose value is null.
     pub fn all_headers(&self) -> impl Iterator<Item = (&str, Option<Bytes>)> {
         (self.headers.iter()).map(|(name, value)| (name.as_str(), value.clone()))
+    }
+
+    /// The bytes of its key, payload and headers, with what the client spends on each header.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        const HEADER_OVERHEAD: usize = 48;
+        let len = |part: &Option<Bytes>| part.as_ref().map_or(0, Bytes::len);
+        let headers = self.headers.iter();
+        let headers = headers.map(|(name, value)| HEADER_OVERHEAD + name.len() + len(value));
+        len(&self.key) + len(&self.payload) + headers.sum::<usize>()
     }
 
     pub(crate) fn replace_header(&mut self, name: &str, value: impl Into<Bytes>) {

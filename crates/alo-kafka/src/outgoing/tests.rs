@@ -54,3 +54,16 @@ fn protobuf_is_written_with_no_length_before_it() {
     let record = Outgoing::to("t").protobuf(&"hi".to_owned());
     assert_eq!(record.payload_bytes().unwrap(), &b"\x0a\x02hi"[..]);
 }
+
+#[test]
+fn a_topic_keeps_its_name_at_any_length() {
+    for len in 0..130 {
+        for name in ["t".repeat(len), "é".repeat(len)] {
+            let record = Outgoing::to(&name);
+            assert_eq!(record.topic(), name);
+            assert_eq!(record, Outgoing::to(&name));
+            assert_ne!(record, Outgoing::to(format!("{name}\0")));
+            assert!(format!("{record:?}").contains(&format!("topic: {name:?}")));
+        }
+    }
+}

@@ -3,7 +3,9 @@ use std::sync::Arc;
 use alo::Error;
 
 use super::KafkaSink;
-use super::reports::{Reports, Shared};
+use super::intake::Intake;
+use super::reports::Reports;
+use super::shared::{Amount, Shared};
 use crate::background::{self, Doorbell};
 use crate::buckets::Router;
 use crate::client::rdkafka::Producer;
@@ -17,6 +19,9 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("topic.metadata.propagation.max.ms", "10000"),
     REFRESH_INTERVAL,
 ];
+
+/// Above this, the stage's copy costs more than a call for one record does.
+const MAX_STAGED_SIZE: usize = 2048;
 
 /// See [`Kafka::sink`].
 #[derive(Clone, Debug)]
@@ -68,13 +73,20 @@ impl SinkBuilder {
             routers.push(Router::new(routing, count)?);
             bucketed.push((topic, count.into()));
         }
-        let shared = Arc::new(Shared::new(kafka, doorbell, bucketed));
+        let (limits, intake) = (sender.limits, Intake::new(sender));
+        let shared = Arc::new(Shared::new(kafka, doorbell, intake, bucketed));
         let reports = Reports::new(producer, &shared);
         background::spawn("alo-kafka-sink", || reports.run())?;
         Ok(KafkaSink {
-            sender: Some(sender),
+            is_open: true,
             blocked: None,
-            sent: 0,
+            sent: Amount::default(),
+            bound: Amount {
+                records: limits.records,
+                bytes: limits.bytes,
+            },
+            max_staged_size: limits.record_bytes.min(MAX_STAGED_SIZE),
+            has_staged: false,
             routers,
             shared,
         })

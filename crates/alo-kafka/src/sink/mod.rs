@@ -1,7 +1,18 @@
 //! Writing records, with each message acked by its delivery report.
+//!
+//! A record reaches the client in one of two ways. As a rule the sink hands it over itself. But the
+//! client takes a lock and allocates for each record, and undoes both on the thread that takes its
+//! report, which is dear across cores. So under load, small plain records are copied to a `stage`,
+//! and the sink's thread (`reports`) sends them many at a time. `intake` keeps the two ways in order.
+//!
+//! One bound covers the stage and the client's queue together, so the client always has room for
+//! what is staged.
 
 mod builder;
+mod intake;
 mod reports;
+mod shared;
+mod stage;
 
 use std::fmt;
 use std::pin::Pin;
@@ -13,11 +24,14 @@ use alo::{Ack, Alo, Error, ErrorKind};
 use futures::Sink;
 
 pub use self::builder::SinkBuilder;
-use self::reports::Shared;
+use self::intake::{Staging, Unconfirmed};
+use self::shared::{Amount, Shared};
 use crate::Outgoing;
 use crate::buckets::{Route, Router};
 use crate::client::Code;
-use crate::client::rdkafka::{Sender, Wire};
+
+/// With fewer records unconfirmed, staging would only add a wait for the sink's thread.
+const BUSY: u64 = 256;
 
 /// Writes [`Outgoing`] records, many at a time and in order for each key.
 ///
@@ -25,12 +39,18 @@ use crate::client::rdkafka::{Sender, Wire};
 /// When the client's queue is full the sink pushes back. Dropping it releases the messages that
 /// are not confirmed.
 pub struct KafkaSink {
-    /// `None` once closed.
-    sender: Option<Sender<Ack>>,
-    /// A message for which the client's queue had no room.
+    is_open: bool,
+    /// A message for which there was no room.
     blocked: Option<Alo<Outgoing>>,
-    /// How many records the client has accepted.
-    sent: u64,
+    /// All that the stage or the client has accepted.
+    sent: Amount,
+    /// The most that may be unconfirmed, unless it is a single record.
+    bound: Amount,
+    /// No record up to this size is too large for the client. A larger one is never staged, so
+    /// that its refusal comes before any later record is sent.
+    max_staged_size: usize,
+    /// Whether a record of ours may still be on the stage.
+    has_staged: bool,
     /// In the order of `shared.bucketed`.
     routers: Vec<Router>,
     shared: Arc<Shared>,
@@ -38,7 +58,7 @@ pub struct KafkaSink {
 
 impl KafkaSink {
     fn is_flushed(&self) -> bool {
-        self.shared.reported.load(Ordering::Acquire) == self.sent
+        self.shared.settled().records == self.sent.records
     }
 
     fn route(&mut self, record: &Outgoing) -> Result<Route, Error> {
@@ -54,37 +74,74 @@ impl KafkaSink {
 
     #[inline]
     fn produce(&mut self, record: Outgoing, mut ack: Ack) -> Result<(), Error> {
-        // Read first: a queue that was empty and still has no room never will have.
-        let was_empty = self.is_flushed();
-        let Some(sender) = &mut self.sender else {
+        if !self.is_open {
             ack.release();
             return Err(Error::new(ErrorKind::Sink, "the Kafka sink is closed"));
-        };
+        }
         if !ack.start() {
             ack.release();
             return Ok(());
         }
-        let wire = Wire {
-            topic: &record.topic,
-            partition: record.partition,
-            key: record.key.as_deref(),
-            payload: record.payload.as_deref(),
-            timestamp: record.timestamp,
-            headers: (record.headers.iter()).map(|(name, value)| (&**name, value.as_deref())),
-        };
-        match sender.send(wire, ack) {
-            Ok(()) => self.sent += 1,
-            Err((failure, mut ack)) if failure.code == Code::QueueFull && !was_empty => {
-                ack.park();
-                self.blocked = Some(Alo::from_parts(record, ack));
+        let (size, settled) = (record.size(), self.shared.settled());
+        let records = self.sent.records - settled.records;
+        let bytes = self.sent.bytes - settled.bytes + size as u64;
+        if records > 0 && (records >= self.bound.records || bytes > self.bound.bytes) {
+            self.block(record, ack);
+            return Ok(());
+        }
+        let message = Unconfirmed { ack, size };
+        if records < BUSY || size > self.max_staged_size || !stage::is_plain(&record) {
+            return self.send_now(record, message, records == 0);
+        }
+        match self.shared.intake.stage(&record, message) {
+            Staging::Joined => {}
+            Staging::First => self.shared.doorbell.ring(),
+            Staging::Full(message) => {
+                self.shared.doorbell.ring();
+                self.block(record, message.ack);
+                return Ok(());
             }
-            Err((failure, ack)) if failure.code == Code::Fatal => {
+        }
+        self.sent.add(size);
+        self.has_staged = true;
+        Ok(())
+    }
+
+    /// A queue that `was_empty` and still has no room never will have.
+    fn send_now(
+        &mut self,
+        record: Outgoing,
+        message: Unconfirmed,
+        was_empty: bool,
+    ) -> Result<(), Error> {
+        if std::mem::take(&mut self.has_staged) {
+            self.shared.flush();
+            // If the staged records were released, this one must not be written ahead of them.
+            if let Some(error) = self.shared.failure.get() {
+                message.ack.release();
+                return Err(error.clone());
+            }
+        }
+        let size = message.size;
+        let Err((failure, Unconfirmed { ack, .. })) = self.shared.intake.send(&record, message)
+        else {
+            self.sent.add(size);
+            return Ok(());
+        };
+        match failure.code {
+            Code::QueueFull if !was_empty => self.block(record, ack),
+            Code::Fatal => {
                 ack.release();
                 return Err(self.shared.fatal(&failure));
             }
-            Err((failure, ack)) => ack.nack(self.shared.refusal(&record.topic, &failure)),
+            _ => ack.nack(self.shared.refusal(&record.topic, &failure)),
         }
         Ok(())
+    }
+
+    fn block(&mut self, record: Outgoing, mut ack: Ack) {
+        ack.park();
+        self.blocked = Some(Alo::from_parts(record, ack));
     }
 }
 
@@ -137,9 +194,10 @@ impl Sink<Alo<Outgoing>> for KafkaSink {
         self.shared.waker.register(cx.waker());
         ready!(self.as_mut().poll_ready(cx))?;
         // In this order, a failure that emptied the queue is not taken for a flush.
-        match self.is_flushed() && self.shared.failure.get().is_none() {
-            true => Poll::Ready(Ok(())),
-            false => Poll::Pending,
+        if self.is_flushed() && self.shared.failure.get().is_none() {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Pending
         }
     }
 
@@ -147,9 +205,10 @@ impl Sink<Alo<Outgoing>> for KafkaSink {
         ready!(self.as_mut().poll_flush(cx))?;
         self.shut_down();
         // The client's threads must be gone before the process exits under them.
-        match self.shared.finished.load(Ordering::Acquire) {
-            true => Poll::Ready(Ok(())),
-            false => Poll::Pending,
+        if self.shared.finished.load(Ordering::Acquire) {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Pending
         }
     }
 }
@@ -157,9 +216,8 @@ impl Sink<Alo<Outgoing>> for KafkaSink {
 impl KafkaSink {
     fn shut_down(&mut self) {
         self.blocked.take().into_iter().for_each(Alo::release);
-        // Dropped before the thread is told, so that the thread and not this task destroys the client.
-        if self.sender.take().is_some() {
-            self.shared.shut_down(self.sent);
+        if std::mem::take(&mut self.is_open) {
+            self.shared.shut_down(self.sent.records);
         }
     }
 }

@@ -1,87 +1,31 @@
-//! The thread that settles messages as their delivery reports come, whether or not the sink is polled.
+//! The sink's thread. It sends staged records, and settles messages as their delivery reports come,
+//! whether or not the sink is polled.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use alo::{Ack, Error, ErrorKind};
-use futures::task::AtomicWaker;
+use alo::{Ack, ErrorKind};
 
-use crate::Kafka;
-use crate::background::{self, Doorbell};
+use super::intake::Unconfirmed;
+use super::shared::{Amount, Shared};
+use crate::background;
+use crate::client::Code;
 use crate::client::rdkafka::{Notice, Producer, REQUEST_TIMEOUT, Refusal};
-use crate::client::{Code, Failure};
 
-pub(super) struct Shared {
-    kafka: Kafka,
-    doorbell: Arc<Doorbell>,
-    /// How many messages have been settled.
-    pub(super) reported: AtomicU64,
-    /// Set once the client can write no more.
-    pub(super) failure: OnceLock<Error>,
-    /// Set by the sink when it is gone: how many reports there will be in all.
-    total: OnceLock<u64>,
-    /// Set once the client is destroyed.
-    pub(super) finished: AtomicBool,
-    pub(super) waker: AtomicWaker,
-    /// The topics with buckets, and how many partitions each has.
-    pub(super) bucketed: Vec<(String, AtomicI32)>,
-}
-
-impl Shared {
-    pub(super) fn new(
-        kafka: Kafka,
-        doorbell: Arc<Doorbell>,
-        bucketed: Vec<(String, AtomicI32)>,
-    ) -> Self {
-        Self {
-            kafka,
-            doorbell,
-            reported: AtomicU64::new(0),
-            failure: OnceLock::new(),
-            total: OnceLock::new(),
-            finished: AtomicBool::new(false),
-            waker: AtomicWaker::new(),
-            bucketed,
-        }
-    }
-
-    pub(super) fn shut_down(&self, sent: u64) {
-        let _ = self.total.set(sent);
-        self.doorbell.ring();
-    }
-
-    pub(super) fn fatal(&self, failure: &Failure) -> Error {
-        let error = || {
-            self.kafka
-                .error(ErrorKind::Sink, "the Kafka producer failed", failure)
-        };
-        self.failure.get_or_init(error).clone()
-    }
-
-    pub(super) fn refusal(&self, topic: &str, failure: &Failure) -> Error {
-        let what = format!("cannot write to the topic `{topic}`");
-        let error = self.kafka.error(ErrorKind::Sink, &what, failure);
-        match failure.code {
-            Code::MessageSizeTooLarge | Code::QueueFull | Code::InvalidTopic => {
-                error.into_permanent()
-            }
-            _ => error,
-        }
-    }
-}
+/// How long records gather on the stage while they keep coming.
+const GATHER: Duration = Duration::from_millis(1);
 
 pub(super) struct Reports {
-    producer: Producer<Ack>,
+    producer: Producer<Unconfirmed>,
     shared: Arc<Shared>,
     counting: Option<JoinHandle<()>>,
     counted_at: Instant,
 }
 
 impl Reports {
-    pub(super) fn new(producer: Producer<Ack>, shared: &Arc<Shared>) -> Self {
+    pub(super) fn new(producer: Producer<Unconfirmed>, shared: &Arc<Shared>) -> Self {
         Self {
             producer,
             shared: Arc::clone(shared),
@@ -93,12 +37,15 @@ impl Reports {
     pub(super) fn run(mut self) {
         let shared = Arc::clone(&self.shared);
         loop {
-            self.serve_events();
+            let was_busy = self.serve();
             let pause = match shared.total.get() {
-                Some(total) if *total == shared.reported.load(Ordering::Acquire) => break,
+                Some(total) if *total == shared.settled().records => break,
                 Some(_) => {
                     self.producer.purge();
                     Duration::from_millis(20)
+                }
+                None if shared.intake.keep_attending(was_busy) => {
+                    self.count_partitions().min(GATHER)
                 }
                 None => self.count_partitions(),
             };
@@ -109,19 +56,18 @@ impl Reports {
         shared.waker.wake();
     }
 
-    fn serve_events(&self) {
-        let shared = &*self.shared;
+    /// Works until no event is left. Returns whether any record was staged.
+    fn serve(&self) -> bool {
+        let (shared, mut was_busy) = (&*self.shared, false);
         loop {
-            let mut settled = 0;
-            let event = self.producer.next_event(|ack, result| {
-                // An ack may run a user's callback. Its panic must not strand the other messages.
-                if catch_unwind(AssertUnwindSafe(|| self.settle(ack, result))).is_err() {
-                    let _ = shared.failure.set(background::panicked());
-                }
-                settled += 1;
+            was_busy |= shared.flush();
+            let mut settled = Amount::default();
+            let event = self.producer.next_event(|message, result| {
+                settled.add(message.size);
+                shared.guard(|| self.settle(message.ack, result));
             });
             match event {
-                None => return,
+                None => return was_busy,
                 Some(Notice::Log(level, text)) => shared.kafka.log(level, &text),
                 Some(Notice::Error(failure)) => match self.producer.client().fatal_failure() {
                     Some(fatal) => drop(shared.fatal(&fatal)),
@@ -129,8 +75,7 @@ impl Reports {
                 },
                 Some(_) => {}
             }
-            shared.reported.fetch_add(settled, Ordering::AcqRel);
-            shared.waker.wake();
+            shared.count_settled(settled);
         }
     }
 

@@ -1,18 +1,34 @@
+mod destination;
+mod tokens;
+
 use std::collections::HashMap;
 use std::ffi::c_void;
-use std::marker::PhantomData;
 use std::ptr;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::bindings::{self as rd, rd_kafka_vtype_t::*};
-use rdkafka::types::RDKafkaType;
+use rdkafka::types::{RDKafkaRespErr, RDKafkaType};
 
-use super::client::{Client, Topic};
+use self::destination::Destination;
+use self::tokens::Tokens;
+use super::client::Client;
 use super::owned;
 use super::queue::{Notice, Queue};
 use crate::background::Doorbell;
-use crate::client::Failure;
+use crate::client::{Code, Failure};
+
+/// The flag that has the client copy a payload. It always copies a key.
+const COPY: i32 = 0x2;
+/// Leaves the choice to the partitioner.
+const ANY_PARTITION: i32 = -1;
+
+/// With fewer records for each partition, sorting them costs more than it saves.
+const WORTH_SORTING: usize = 4;
+
+/// A record's key and payload.
+type Parts<'a> = [Option<&'a [u8]>; 2];
 
 /// A record to send. It is copied before `send` returns.
 pub(crate) struct Wire<'a, H> {
@@ -33,20 +49,53 @@ pub(crate) struct Refusal {
     pub(crate) batch: usize,
 }
 
+/// What the client's queue takes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) records: u64,
+    /// The client itself counts only payloads against it.
+    pub(crate) bytes: u64,
+    /// A key and a payload that have no more bytes than this are never too large for the client.
+    pub(crate) record_bytes: usize,
+}
+
+impl Limits {
+    fn of(config: &ClientConfig) -> Result<Self, Failure> {
+        /// More than the framing that the client adds to a record's size.
+        const FRAMING: u64 = 100;
+        let unreadable = || Failure::new(Code::Other, "the client does not give its limits");
+        let native = config.create_native_config().map_err(|_| unreadable())?;
+        let number = |key| {
+            let number = native.get(key).ok().and_then(|text| text.parse().ok());
+            number.ok_or_else(unreadable)
+        };
+        Ok(Self {
+            records: match number("queue.buffering.max.messages")? {
+                0 => u64::MAX,
+                records => records,
+            },
+            bytes: number("queue.buffering.max.kbytes")? * 1024,
+            record_bytes: number("message.max.bytes")?.saturating_sub(FRAMING) as usize,
+        })
+    }
+}
+
 /// The side of a producer that hears what became of each record, with the `T` sent along with it.
 pub(crate) struct Producer<T> {
     events: Queue,
     client: Arc<Client>,
-    tokens: PhantomData<T>,
+    tokens: Arc<Mutex<Tokens<T>>>,
 }
 
 /// The side of a producer that sends.
 pub(crate) struct Sender<T> {
     /// The topic used last, which saves hashing its name for each record.
-    last: Option<(String, Arc<Topic>)>,
-    topics: HashMap<String, Arc<Topic>>,
+    last: Option<(String, Arc<Destination>)>,
+    topics: HashMap<String, Arc<Destination>>,
     client: Arc<Client>,
-    tokens: PhantomData<fn(T)>,
+    tokens: Arc<Mutex<Tokens<T>>>,
+    hashes_as_java: bool,
+    pub(crate) limits: Limits,
 }
 
 impl<T: Send> Producer<T> {
@@ -55,16 +104,19 @@ impl<T: Send> Producer<T> {
         doorbell: &Arc<Doorbell>,
     ) -> Result<(Self, Sender<T>), Failure> {
         let client = Client::new(config, RDKafkaType::RD_KAFKA_PRODUCER)?;
+        let tokens = Arc::new(Mutex::new(Tokens::new()));
         let sender = Sender {
             last: None,
             topics: HashMap::new(),
             client: Arc::clone(&client),
-            tokens: PhantomData,
+            tokens: Arc::clone(&tokens),
+            hashes_as_java: config.get("partitioner") == Some("murmur2_random"),
+            limits: Limits::of(config)?,
         };
         let producer = Self {
             events: Queue::new(&client, rd::rd_kafka_queue_get_main, doorbell)?,
             client,
-            tokens: PhantomData,
+            tokens,
         };
         Ok((producer, sender))
     }
@@ -74,7 +126,7 @@ impl<T: Send> Producer<T> {
     }
 
     /// The next event. A batch of delivery reports goes to `report`, and is returned as
-    /// [`Notice::Other`].
+    /// [`Notice::Other`]. By then its records have left the client's queue.
     pub(crate) fn next_event(
         &self,
         mut report: impl FnMut(T, Result<(), Refusal>),
@@ -85,24 +137,40 @@ impl<T: Send> Producer<T> {
         }
         // SAFETY: the event is live.
         let batch = unsafe { rd::rd_kafka_event_message_count(event.ptr()) };
-        loop {
-            // SAFETY: the event is live and owns its messages. Each was sent by our `Sender<T>`
-            // with a boxed `T` as its opaque, and is reported once.
-            let (token, result) = unsafe {
-                let message = rd::rd_kafka_event_message_next(event.ptr());
-                if message.is_null() {
-                    return Some(Notice::Other);
+        let (mut opaques, mut refusals) = (Vec::with_capacity(batch), Vec::new());
+        // SAFETY: the event is live, and owns its messages and their topic until it is dropped.
+        unsafe {
+            while let message = rd::rd_kafka_event_message_next(event.ptr())
+                && !message.is_null()
+            {
+                if let Err(failure) = Failure::check_field(&raw const (*message).err) {
+                    let topic = owned(rd::rd_kafka_topic_name((*message).rkt));
+                    refusals.push((
+                        opaques.len(),
+                        Refusal {
+                            failure,
+                            topic,
+                            batch,
+                        },
+                    ));
                 }
-                let result = Failure::check_field(&raw const (*message).err);
-                let result = result.map_err(|failure| Refusal {
-                    failure,
-                    topic: owned(rd::rd_kafka_topic_name((*message).rkt)),
-                    batch,
-                });
-                (Box::from_raw((*message)._private.cast::<T>()), result)
-            };
-            report(*token, result);
+                opaques.push((*message)._private);
+            }
         }
+        drop(event);
+        // A report may take any time, so none is made under the lock.
+        let mut lent = self.tokens.lock();
+        let tokens: Vec<_> = opaques
+            .into_iter()
+            .map(|opaque| lent.reclaim(opaque))
+            .collect();
+        drop(lent);
+        let mut refusals = refusals.into_iter().peekable();
+        for (index, token) in tokens.into_iter().enumerate() {
+            let refusal = refusals.next_if(|(refused, _)| *refused == index);
+            report(token, refusal.map_or(Ok(()), |(_, refusal)| Err(refusal)));
+        }
+        Some(Notice::Other)
     }
 
     /// Gives up on every record that is not confirmed. Their reports follow.
@@ -122,15 +190,10 @@ impl<T: Send> Sender<T> {
         token: T,
     ) -> Result<(), (Failure, T)> {
         type Value = rd::rd_kafka_vu_s__bindgen_ty_1;
-        const COPY: i32 = 0x2;
 
         let topic = match self.topic(record.topic) {
-            Ok(topic) => topic,
+            Ok(topic) => topic.ptr(),
             Err(failure) => return Err((failure, token)),
-        };
-        let parts = |bytes: Option<&[u8]>| match bytes {
-            Some(bytes) => (bytes.as_ptr().cast_mut().cast::<c_void>(), bytes.len()),
-            None => (ptr::null_mut(), 0),
         };
         let memory = |bytes| {
             let (ptr, size) = parts(bytes);
@@ -149,9 +212,9 @@ impl<T: Send> Sender<T> {
                 rd::rd_kafka_header_add(headers, name, name_len, value, len as isize);
             }
         }
-        let token = Box::into_raw(Box::new(token));
+        let token = self.tokens.lock().lend(token);
         let (i32_, i64_) = (
-            record.partition.unwrap_or(-1),
+            record.partition.unwrap_or(ANY_PARTITION),
             record.timestamp.unwrap_or(0),
         );
         let argument = |vtype, u| rd::rd_kafka_vu_t { vtype, u };
@@ -162,7 +225,7 @@ impl<T: Send> Sender<T> {
             argument(RD_KAFKA_VTYPE_KEY, memory(record.key)),
             argument(RD_KAFKA_VTYPE_VALUE, memory(record.payload)),
             argument(RD_KAFKA_VTYPE_TIMESTAMP, Value { i64_ }),
-            argument(RD_KAFKA_VTYPE_OPAQUE, Value { ptr: token.cast() }),
+            argument(RD_KAFKA_VTYPE_OPAQUE, Value { ptr: token }),
             argument(RD_KAFKA_VTYPE_HEADERS, Value { headers }),
         ];
         // SAFETY: each argument holds the member that its type names, and the bytes are copied. On
@@ -174,25 +237,123 @@ impl<T: Send> Sender<T> {
                 if !headers.is_null() {
                     rd::rd_kafka_headers_destroy(headers);
                 }
-                (failure, *Box::from_raw(token))
+                (failure, self.tokens.lock().reclaim(token))
             })
         }
     }
 
-    /// The pointer is good for as long as `self`, which never lets go of a topic.
-    #[inline]
-    fn topic(&mut self, name: &str) -> Result<*mut rd::rd_kafka_topic_t, Failure> {
-        if let Some((_, topic)) = self.last.as_ref().filter(|(last, _)| last == name) {
-            return Ok(topic.ptr());
+    /// Sends keys and payloads, each with its token, to where the partitioner would put them, and in
+    /// order within each partition. A token goes to `refuse` if its record was not queued, and later
+    /// records are sent all the same: the caller sees to it that the queue has room.
+    ///
+    /// The client allocates each record as it comes, and then walks each partition's list of them
+    /// five times. Sorted by partition, a list lies together in memory, and those walks hit the cache.
+    pub(crate) fn send_many(
+        &mut self,
+        topic: &str,
+        records: &[Parts<'_>],
+        tokens: impl Iterator<Item = T>,
+        mut refuse: impl FnMut(Failure, T),
+    ) {
+        let topic = match self.topic(topic) {
+            Ok(topic) => Arc::clone(topic),
+            Err(failure) => return tokens.for_each(|token| refuse(failure.clone(), token)),
+        };
+        let (count, has_keys) = (records.len(), records.iter().all(|[key, _]| key.is_some()));
+        let mut records = records.iter().zip(tokens);
+        let mut placement = None;
+        if has_keys && count > WORTH_SORTING {
+            let first = records.next().into_iter();
+            placement = topic.observe(|| self.enqueue(&topic, ANY_PARTITION, first, &mut refuse));
         }
-        let topic = match self.topics.get(name) {
-            Some(topic) => Arc::clone(topic),
-            None => {
-                let topic = Arc::new(Topic::new(&self.client, name)?);
-                self.topics.insert(name.to_owned(), Arc::clone(&topic));
-                topic
+        let Some(placement) = placement.filter(|p| count >= WORTH_SORTING * p.partitions()) else {
+            return self.enqueue(&topic, ANY_PARTITION, records, &mut refuse);
+        };
+        let share = || Vec::with_capacity(count / placement.partitions() * 3 / 2);
+        let mut sorted: Vec<_> = (0..placement.partitions()).map(|_| share()).collect();
+        for (record @ [key, _], token) in records {
+            sorted[placement.of(key.unwrap_or_default())].push((record, token));
+        }
+        for (partition, records) in (0..).zip(sorted) {
+            self.enqueue(&topic, partition, records.into_iter(), &mut refuse);
+        }
+    }
+
+    fn enqueue<'a>(
+        &self,
+        topic: &Destination,
+        partition: i32,
+        records: impl Iterator<Item = (&'a Parts<'a>, T)>,
+        refuse: &mut impl FnMut(Failure, T),
+    ) {
+        let mut lent = self.tokens.lock();
+        let message = |([key, payload], token): (&Parts<'_>, T)| {
+            let ((key, key_len), (payload, len)) = (parts(*key), parts(*payload));
+            rd::rd_kafka_message_t {
+                err: RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR,
+                rkt: ptr::null_mut(),
+                partition,
+                payload,
+                len,
+                key,
+                key_len,
+                offset: 0,
+                _private: lent.lend(token),
             }
         };
-        Ok(self.last.insert((name.to_owned(), topic)).1.ptr())
+        let mut messages: Vec<_> = records.map(message).collect();
+        drop(lent);
+        let count = i32::try_from(messages.len()).expect("so many would not fit in memory");
+        let first = messages.as_mut_ptr();
+        // SAFETY: the topic is live, there are `count` messages, and the bytes that they point to
+        // outlive the call, which copies them. It writes nothing but each message's `err`.
+        let queued =
+            unsafe { rd::rd_kafka_produce_batch(topic.ptr(), partition, COPY, first, count) };
+        if queued == count {
+            return;
+        }
+        for index in 0..messages.len() {
+            // SAFETY: the index is in bounds. No reference to the message is made, since its `err`
+            // may now be a code that the bindings' enum lacks.
+            let (result, token) = unsafe {
+                let message = first.add(index);
+                (
+                    Failure::check_field(&raw const (*message).err),
+                    (*message)._private,
+                )
+            };
+            if let Err(failure) = result {
+                let token = self.tokens.lock().reclaim(token);
+                refuse(failure, token);
+            }
+        }
+    }
+
+    /// It lives as long as `self`, which never lets go of a topic.
+    #[inline]
+    fn topic(&mut self, name: &str) -> Result<&Arc<Destination>, Failure> {
+        let last = match self.last.take() {
+            Some(last) if last.0 == name => last,
+            _ => (name.to_owned(), self.look_up(name)?),
+        };
+        Ok(&self.last.insert(last).1)
+    }
+
+    fn look_up(&mut self, name: &str) -> Result<Arc<Destination>, Failure> {
+        if let Some(topic) = self.topics.get(name) {
+            return Ok(Arc::clone(topic));
+        }
+        let topic = Arc::new(Destination::new(&self.client, name, self.hashes_as_java)?);
+        self.topics.insert(name.to_owned(), Arc::clone(&topic));
+        Ok(topic)
+    }
+}
+
+/// Null for no bytes, which the client tells from empty ones.
+#[inline]
+fn parts(bytes: Option<&[u8]>) -> (*mut c_void, usize) {
+    match bytes {
+        Some(bytes) => (bytes.as_ptr().cast_mut().cast(), bytes.len()),
+        None => (ptr::null_mut(), 0),
     }
 }

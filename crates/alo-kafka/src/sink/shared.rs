@@ -1,0 +1,147 @@
+//! What the sink and its thread share.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use alo::{Error, ErrorKind};
+use futures::task::AtomicWaker;
+
+use super::intake::{Intake, Unsent};
+use crate::Kafka;
+use crate::background::{self, Doorbell};
+use crate::client::{Code, Failure};
+
+/// A number of records, and their sizes in all.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Amount {
+    pub(super) records: u64,
+    pub(super) bytes: u64,
+}
+
+impl Amount {
+    #[inline]
+    pub(super) fn add(&mut self, size: usize) {
+        self.records += 1;
+        self.bytes += size as u64;
+    }
+}
+
+pub(super) struct Shared {
+    pub(super) kafka: Kafka,
+    pub(super) doorbell: Arc<Doorbell>,
+    pub(super) intake: Intake,
+    /// These count a message once it is settled and out of the client's queue, never sooner.
+    settled_records: AtomicU64,
+    settled_bytes: AtomicU64,
+    /// Set once the client can write no more.
+    pub(super) failure: OnceLock<Error>,
+    /// Set by the sink when it is gone: how many messages will have been settled in all.
+    pub(super) total: OnceLock<u64>,
+    /// Set once the client is destroyed.
+    pub(super) finished: AtomicBool,
+    pub(super) waker: AtomicWaker,
+    /// The topics with buckets, and how many partitions each has.
+    pub(super) bucketed: Vec<(String, AtomicI32)>,
+}
+
+impl Shared {
+    pub(super) fn new(
+        kafka: Kafka,
+        doorbell: Arc<Doorbell>,
+        intake: Intake,
+        bucketed: Vec<(String, AtomicI32)>,
+    ) -> Self {
+        Self {
+            kafka,
+            doorbell,
+            intake,
+            settled_records: AtomicU64::new(0),
+            settled_bytes: AtomicU64::new(0),
+            failure: OnceLock::new(),
+            total: OnceLock::new(),
+            finished: AtomicBool::new(false),
+            waker: AtomicWaker::new(),
+            bucketed,
+        }
+    }
+
+    #[inline]
+    pub(super) fn settled(&self) -> Amount {
+        Amount {
+            records: self.settled_records.load(Ordering::Acquire),
+            bytes: self.settled_bytes.load(Ordering::Acquire),
+        }
+    }
+
+    pub(super) fn count_settled(&self, amount: Amount) {
+        self.settled_bytes.fetch_add(amount.bytes, Ordering::AcqRel);
+        self.settled_records
+            .fetch_add(amount.records, Ordering::AcqRel);
+        self.waker.wake();
+    }
+
+    /// An ack may run a user's callback. Its panic must not strand the other messages.
+    #[inline]
+    pub(super) fn guard(&self, settle: impl FnOnce()) {
+        if catch_unwind(AssertUnwindSafe(settle)).is_err() {
+            let _ = self.failure.set(background::panicked());
+        }
+    }
+
+    /// Sends the staged records, or releases them if the sink has failed or is gone. Returns whether
+    /// there were any.
+    pub(super) fn flush(&self) -> bool {
+        let may_send = self.failure.get().is_none();
+        let Some(unsent) = self.intake.flush(may_send, || self.waker.wake()) else {
+            return false;
+        };
+        if !unsent.is_empty() {
+            let mut settled = Amount::default();
+            for unsent in unsent {
+                settled.add(unsent.message.size);
+                self.guard(|| self.give_up(unsent));
+            }
+            self.count_settled(settled);
+        }
+        true
+    }
+
+    fn give_up(&self, Unsent { message, refusal }: Unsent) {
+        match refusal {
+            None => message.ack.release(),
+            // The sink stages only what the queue has room for, so neither is the record's fault.
+            Some((_, failure)) if matches!(failure.code, Code::Fatal | Code::QueueFull) => {
+                self.fatal(&failure);
+                message.ack.release();
+            }
+            Some((topic, failure)) => message.ack.nack(self.refusal(&topic, &failure)),
+        }
+    }
+
+    pub(super) fn shut_down(&self, sent: u64) {
+        // Closed before the thread is told, so that the thread and not a task destroys the client.
+        self.intake.close();
+        let _ = self.total.set(sent);
+        self.doorbell.ring();
+    }
+
+    pub(super) fn fatal(&self, failure: &Failure) -> Error {
+        let error = || {
+            self.kafka
+                .error(ErrorKind::Sink, "the Kafka producer failed", failure)
+        };
+        self.failure.get_or_init(error).clone()
+    }
+
+    pub(super) fn refusal(&self, topic: &str, failure: &Failure) -> Error {
+        let what = format!("cannot write to the topic `{topic}`");
+        let error = self.kafka.error(ErrorKind::Sink, &what, failure);
+        match failure.code {
+            Code::MessageSizeTooLarge | Code::QueueFull | Code::InvalidTopic => {
+                error.into_permanent()
+            }
+            _ => error,
+        }
+    }
+}
