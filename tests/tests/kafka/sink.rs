@@ -245,3 +245,136 @@ async fn all_four_codecs_are_written_and_read() {
         round_trip("zstd", "gzip"),
     );
 }
+
+/// Every 97th record of the first half has something that the sink cannot send in a batch.
+fn varied(topic: &str, n: usize) -> Outgoing {
+    let record = Outgoing::to(topic).payload(n.to_string());
+    let keyed = record.clone().key("k".repeat(n % 40));
+    match n % (97 * 5) {
+        _ if n >= 20_000 => keyed,
+        0 => keyed.header("h", n.to_string()),
+        97 => keyed.timestamp(1234),
+        194 => keyed.partition(6),
+        291 => keyed.payload(format!("{n:<5000}")),
+        388 => record,
+        _ => keyed,
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn under_load_every_record_keeps_its_parts_its_partition_and_its_place() {
+    for partitioner in ["murmur2_random", "fnv1a_random"] {
+        let scenes = [Scene::new(7, 0).await, Scene::new(7, 0).await];
+        let mut sink = sink(&scenes[0], &[("partitioner", partitioner)]).await;
+        // One at a time, these show where the client's own partitioner puts each key.
+        let (outcomes, samples) = (Outcomes::default(), Scene::new(7, 0).await);
+        for len in 0..40 {
+            let record = Outgoing::to(&samples.topic).key("k".repeat(len));
+            soon(sink.send(outcomes.message(record))).await.unwrap();
+        }
+        let samples = samples.witness.read(&samples.topic).await.into_iter();
+        let placed: BTreeMap<_, _> = samples.map(|r| (r.key.unwrap(), r.partition)).collect();
+
+        let scene_of = |n: usize| n / 1500 % 2;
+        let records = (0..40_000).map(|n| varied(&scenes[scene_of(n)].topic, n));
+        write(sink, records).await;
+
+        for (index, scene) in scenes.iter().enumerate() {
+            let mut stored = scene.witness.read(&scene.topic).await;
+            let number = |record: &Stored| record.text().trim().parse::<usize>().unwrap();
+            stored.sort_by_key(|record| (record.partition, record.offset));
+            assert!(stored.is_sorted_by_key(|record| (record.partition, number(record))));
+            stored.sort_by_key(number);
+            let expected = (0..40_000).filter(|n| scene_of(*n) == index);
+            assert!(stored.iter().map(number).eq(expected));
+            for record in &stored {
+                let (n, partition) = (number(record), record.partition);
+                let sent = varied(&scene.topic, n);
+                assert_eq!(record.key.as_deref(), sent.key_bytes().as_deref());
+                assert_eq!(record.payload.as_deref(), sent.payload_bytes().as_deref());
+                assert_eq!(record.headers.len(), sent.all_headers().count());
+                assert_eq!(
+                    record.timestamp == Some(1234),
+                    sent == sent.clone().timestamp(1234)
+                );
+                if sent == sent.clone().partition(6) {
+                    assert_eq!(partition, 6);
+                } else if let Some(key) = &record.key {
+                    assert_eq!(partition, placed[key], "{partitioner}, record {n}");
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn under_load_each_message_is_settled_with_nobody_polling_the_sink() {
+    let (scene, outcomes) = (Scene::new(2, 0).await, Outcomes::default());
+    let settings = [
+        ("linger.ms", "200"),
+        ("topic.metadata.propagation.max.ms", "500"),
+    ];
+    let mut sink = sink(&scene, &settings).await;
+    let missing = unique("missing");
+    for n in 0..3000 {
+        let topic = match n % 1000 {
+            500 => &missing,
+            999 => "a\0b",
+            _ => &scene.topic,
+        };
+        let message = outcomes.message(Outgoing::to(topic).key(n.to_string()));
+        soon(sink.feed(message)).await.unwrap();
+    }
+    let errors = outcomes
+        .await_len(3000)
+        .await
+        .into_iter()
+        .filter_map(Result::err);
+    let mut permanent: Vec<_> = errors
+        .map(|e| (e.is_released(), e.is_permanent()))
+        .collect();
+    permanent.sort();
+    assert_eq!(
+        permanent,
+        [[(false, false); 3], [(false, true); 3]].concat()
+    );
+    let written: i64 = scene.witness.end_offsets(&scene.topic).await.iter().sum();
+    assert_eq!(written, 2994);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn the_queue_is_bounded_wherever_in_a_record_the_bytes_are() {
+    let scene = Scene::new(1, 0).await;
+    let (empty, bytes) = (Outgoing::to(&scene.topic), vec![0; 1024]);
+    for record in [
+        empty.clone().payload(bytes.clone()),
+        empty.clone().key(bytes.clone()),
+        empty.header("h", bytes),
+    ] {
+        let settings = [
+            ("queue.buffering.max.kbytes", "500"),
+            ("linger.ms", "200000"),
+        ];
+        let (mut sink, outcomes) = (sink(&scene, &settings).await, Outcomes::default());
+        let mut taken = 0;
+        while std::future::poll_fn(|cx| sink.poll_ready_unpin(cx))
+            .now_or_never()
+            .is_some()
+        {
+            sink.start_send_unpin(outcomes.message(record.clone()))
+                .unwrap();
+            taken += 1;
+            assert!(taken <= 501, "the sink does not push back");
+        }
+        assert!(taken > 450, "it took only {taken}");
+
+        drop(sink);
+        for outcome in outcomes.await_len(taken).await {
+            assert!(outcome.unwrap_err().is_released());
+        }
+    }
+    assert_eq!(scene.witness.end_offsets(&scene.topic).await, [0]);
+}

@@ -1,4 +1,6 @@
 mod destination;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 use std::collections::HashMap;
