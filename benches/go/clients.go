@@ -13,13 +13,18 @@ import (
 )
 
 func newConsumer(t task, group string) *kgo.Client {
-	return newClient(t,
+	options := []kgo.Opt{
 		kgo.ConsumerGroup(group),
 		kgo.ConsumeTopics(t.Topic),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
 		kgo.DisableAutoCommit(),
 		kgo.DisableFetchCRCValidation(),
-	)
+	}
+	// A relay gives its records on to the producer, so it has none to recycle.
+	if !t.relays() {
+		options = append(options, kgo.WithPools(&pools{}))
+	}
+	return newClient(t, options...)
 }
 
 // Idempotence, acks from all replicas and Java's hash of the key are franz-go's defaults.

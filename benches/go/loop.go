@@ -39,7 +39,7 @@ func pass(t task, m *meter) {
 	consumer := newConsumer(t, fmt.Sprintf("%s-%d", t.Group, len(m.Passes)))
 	defer consumer.Close()
 	var producer *kgo.Client
-	if t.Work == "Relay" || t.Work == "RelayJson" {
+	if t.relays() {
 		producer = newProducer(t)
 		defer producer.Close()
 	}
@@ -85,11 +85,13 @@ func handle(t task, producer *kgo.Client, records []*kgo.Record, r *run) {
 			if len(record.Value)%2 == 0 {
 				seen += int64(len(record.Value))
 			}
+			record.Recycle()
 		}
 	case "Decode":
 		for _, record := range records {
 			check(json.Unmarshal(record.Value, &place))
 			seen += place.Timestamp
+			record.Recycle()
 		}
 	case "Relay":
 		r.unconfirmed.Store(int64(len(records)))

@@ -24,6 +24,8 @@ type task struct {
 	Timed   float64 `json:"timed"`
 }
 
+func (t task) relays() bool { return t.Work == "Relay" || t.Work == "RelayJson" }
+
 // login is set for SASL over TLS.
 type login struct {
 	CA       string `json:"ca"`

@@ -17,6 +17,8 @@ final class Clients {
                 "auto.offset.reset", "earliest",
                 "enable.auto.commit", false,
                 "max.poll.records", 5000,
+                // Closing waits for the fetch that is under way at the end of the topic.
+                "fetch.max.wait.ms", 100,
                 "check.crcs", false));
         return new KafkaConsumer<>(config, new ByteBufferDeserializer(), new ByteBufferDeserializer());
     }

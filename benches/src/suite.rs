@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::measured::{self, Measured};
 use crate::meter::Sample;
 use crate::plan::Row;
-use crate::workloads::{Job, Side};
+use crate::workloads::{self, Job, Side};
 use crate::{Args, chart, child, peers, plan, report, targets};
 
 pub(crate) async fn run(args: &Args) -> Result<()> {
@@ -114,6 +114,7 @@ async fn prepare(jobs: &[Job]) -> Result<()> {
     for job in jobs.iter().filter(|job| job.work.reads_the_input()) {
         if !loaded.contains(&job.input) {
             job.input.load().await?;
+            workloads::preheat(job).await?;
             loaded.push(job.input);
         }
     }

@@ -170,6 +170,28 @@ pub(crate) async fn run(run: &Run) -> Result<Sample> {
     Ok(sample)
 }
 
+/// Reads all of a job's input, or the first side to run would wait for the disk and no other would.
+pub(crate) async fn preheat(job: &Job) -> Result<()> {
+    let run = Run {
+        job: Job {
+            side: Side::Alo,
+            work: Work::Read,
+            tls: false,
+            librdkafka_fetcher: false,
+            ..*job
+        },
+        seconds: f64::INFINITY,
+        group: crate::unique("preheat"),
+        output: String::new(),
+    };
+    let timing = Timing {
+        warm_up: Duration::ZERO,
+        ramp: 0,
+        seconds: run.seconds,
+    };
+    kafka_pass(&run, 0, timing).await.map(drop)
+}
+
 /// Passes over the input as often as it takes to have timed enough.
 async fn passes(run: &Run) -> Result<Sample> {
     let (mut total, started) = (Sample::default(), Instant::now());
