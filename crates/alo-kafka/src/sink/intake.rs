@@ -30,8 +30,8 @@ pub(super) enum Staging {
 }
 
 pub(super) struct Intake {
-    /// Held from taking a stage until the client has all of it, so that nothing overtakes it. It is
-    /// locked before `waiting`, and no message is settled under either.
+    /// Locked before `waiting`. No message is settled and no task is woken under either, since both
+    /// can drop the sink.
     client: Mutex<Outlet>,
     waiting: Mutex<Waiting>,
 }
@@ -39,8 +39,8 @@ pub(super) struct Intake {
 struct Outlet {
     /// `None` once closed.
     sender: Option<Sender<Unconfirmed>>,
-    /// Empty, and kept for its capacity.
-    spare: Stage<Unconfirmed>,
+    /// Older than all that is on the stage.
+    taken: Stage<Unconfirmed>,
 }
 
 #[derive(Default)]
@@ -52,9 +52,9 @@ struct Waiting {
 
 impl Intake {
     pub(super) fn new(sender: Sender<Unconfirmed>) -> Self {
-        let (sender, spare) = (Some(sender), Stage::default());
+        let (sender, taken) = (Some(sender), Stage::default());
         Self {
-            client: Mutex::new(Outlet { sender, spare }),
+            client: Mutex::new(Outlet { sender, taken }),
             waiting: Mutex::default(),
         }
     }
@@ -81,17 +81,21 @@ impl Intake {
         waiting.is_attended
     }
 
-    /// Gives the staged records to the client, if `may_send`. `taken` is called as soon as the
-    /// stage has room again. Returns `None` if it was empty.
-    pub(super) fn flush(&self, may_send: bool, taken: impl FnOnce()) -> Option<Vec<Unsent>> {
-        let Outlet { sender, spare } = &mut *self.client.lock();
-        std::mem::swap(spare, &mut self.waiting.lock().stage);
-        if spare.is_empty() {
-            return None;
+    /// Takes the stage away for sending, unless an earlier one still waits for that. Returns `false`
+    /// only if every record that was staged has left, so that nothing can be overtaken.
+    pub(super) fn take_stage(&self) -> bool {
+        let taken = &mut self.client.lock().taken;
+        if taken.is_empty() {
+            std::mem::swap(taken, &mut self.waiting.lock().stage);
         }
-        taken();
+        !taken.is_empty()
+    }
+
+    /// Gives the records that were taken to the client, if `may_send`.
+    pub(super) fn send_taken(&self, may_send: bool) -> Vec<Unsent> {
+        let Outlet { sender, taken } = &mut *self.client.lock();
         let mut unsent = Vec::new();
-        spare.drain(|topic, records, messages| {
+        taken.drain(|topic, records, messages| {
             let mut keep = |message, refusal| unsent.push(Unsent { message, refusal });
             match sender.as_mut().filter(|_| may_send) {
                 Some(sender) => sender.send_many(topic, records, messages, |failure, message| {
@@ -100,7 +104,7 @@ impl Intake {
                 None => messages.for_each(|message| keep(message, None)),
             }
         });
-        Some(unsent)
+        unsent
     }
 
     /// Gives one record to the client. The caller has flushed whatever it staged, and not closed.
@@ -123,7 +127,7 @@ impl Intake {
         sender.send(wire, message)
     }
 
-    /// From now on a flush sends nothing.
+    /// From now on nothing is sent.
     pub(super) fn close(&self) {
         self.client.lock().sender = None;
     }

@@ -115,7 +115,7 @@ impl KafkaSink {
         was_empty: bool,
     ) -> Result<(), Error> {
         if std::mem::take(&mut self.has_staged) {
-            self.shared.flush();
+            while self.shared.flush() {}
             // If the staged records were released, this one must not be written ahead of them.
             if let Some(error) = self.shared.failure.get() {
                 message.ack.release();

@@ -89,13 +89,15 @@ impl Shared {
         }
     }
 
-    /// Sends the staged records, or releases them if the sink has failed or is gone. Returns whether
-    /// there were any.
+    /// Sends the oldest stage of records, or releases it if the sink has failed or is gone. Returns
+    /// whether there was one.
     pub(super) fn flush(&self) -> bool {
-        let may_send = self.failure.get().is_none();
-        let Some(unsent) = self.intake.flush(may_send, || self.waker.wake()) else {
+        if !self.intake.take_stage() {
             return false;
-        };
+        }
+        // The sink can fill the next stage meanwhile.
+        self.waker.wake();
+        let unsent = self.intake.send_taken(self.failure.get().is_none());
         if !unsent.is_empty() {
             let mut settled = Amount::default();
             for unsent in unsent {

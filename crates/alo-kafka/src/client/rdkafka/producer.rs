@@ -62,14 +62,12 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    fn of(config: &ClientConfig) -> Result<Self, Failure> {
+    fn of(setting: impl Fn(&str) -> Result<String, Failure>) -> Result<Self, Failure> {
         /// More than the framing that the client adds to a record's size.
         const FRAMING: u64 = 100;
-        let unreadable = || Failure::new(Code::Other, "the client does not give its limits");
-        let native = config.create_native_config().map_err(|_| unreadable())?;
         let number = |key| {
-            let number = native.get(key).ok().and_then(|text| text.parse().ok());
-            number.ok_or_else(unreadable)
+            let number = setting(key)?.parse::<u64>();
+            number.map_err(|_| Failure::new(Code::Other, format!("`{key}` is not a number")))
         };
         Ok(Self {
             records: match number("queue.buffering.max.messages")? {
@@ -107,13 +105,16 @@ impl<T: Send> Producer<T> {
     ) -> Result<(Self, Sender<T>), Failure> {
         let client = Client::new(config, RDKafkaType::RD_KAFKA_PRODUCER)?;
         let tokens = Arc::new(Mutex::new(Tokens::new()));
+        let unreadable = |_| Failure::new(Code::Other, "the client does not give its settings");
+        let settings = config.create_native_config().map_err(unreadable)?;
+        let setting = |key: &str| settings.get(key).map_err(unreadable);
         let sender = Sender {
             last: None,
             topics: HashMap::new(),
             client: Arc::clone(&client),
             tokens: Arc::clone(&tokens),
-            hashes_as_java: config.get("partitioner") == Some("murmur2_random"),
-            limits: Limits::of(config)?,
+            hashes_as_java: setting("partitioner").is_ok_and(|name| name == "murmur2_random"),
+            limits: Limits::of(setting)?,
         };
         let producer = Self {
             events: Queue::new(&client, rd::rd_kafka_queue_get_main, doorbell)?,
