@@ -56,8 +56,8 @@ pub(crate) struct Input {
 }
 
 impl Input {
-    /// Enough for several tenths of a second at the highest rate, and little enough that all the
-    /// topics together stay in the page cache.
+    /// Enough for several tenths of a second at the highest rate, and little enough to stay in the
+    /// page cache.
     pub(crate) fn records(self) -> u64 {
         match self.data {
             _ if self.smoke => 400,

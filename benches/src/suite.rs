@@ -22,8 +22,11 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
     };
     let mut samples: Vec<Vec<Sample>> = vec![Vec::new(); jobs.len()];
     for round in 1..=rounds {
-        let started = Instant::now();
+        let (started, mut warm) = (Instant::now(), None);
         for (job, samples) in jobs.iter().zip(&mut samples) {
+            if job.work.reads_the_input() && warm.replace(job.input) != Some(job.input) {
+                workloads::preheat(job).await?;
+            }
             let since = Instant::now();
             let sample = child::measure(*job, seconds).await;
             let sample = sample.with_context(|| job.to_string())?;
@@ -89,18 +92,19 @@ fn choose(args: &Args) -> Result<(Vec<Row>, String)> {
     Ok((rows, notes))
 }
 
-/// Each job once, and as soon after its baselines as can be, so that the machine drifts little
-/// between the two sides of a ratio.
+/// Each job once. Those on one topic run together, while it is in the page cache, and each as soon
+/// after its baselines as can be, so that the machine drifts little between the sides of a ratio.
 fn schedule(rows: &[Row]) -> Vec<Job> {
     let mut rows: Vec<_> = rows.iter().collect();
     let baselines: Vec<_> = rows.iter().map(|row| &row.baselines).collect();
     rows.sort_by_key(|row| baselines.iter().position(|first| **first == row.baselines));
-    let mut jobs = Vec::new();
+    let mut jobs: Vec<Job> = Vec::new();
     for job in rows.iter().flat_map(|row| row.jobs()) {
         if !jobs.contains(job) {
             jobs.push(*job);
         }
     }
+    jobs.sort_by_key(|job| (!job.work.reads_the_input(), job.input.data as u8));
     jobs
 }
 
@@ -114,7 +118,6 @@ async fn prepare(jobs: &[Job]) -> Result<()> {
     for job in jobs.iter().filter(|job| job.work.reads_the_input()) {
         if !loaded.contains(&job.input) {
             job.input.load().await?;
-            workloads::preheat(job).await?;
             loaded.push(job.input);
         }
     }

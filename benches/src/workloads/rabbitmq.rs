@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::hint::black_box;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use alo::{Alo, AloStream};
@@ -43,10 +44,16 @@ pub(super) async fn pass(job: &Job, timing: Timing) -> Result<Sample> {
         Work::RabbitPublish => 10_000_000,
         _ => (READS_A_SECOND * (timing.seconds + 1.0)) as u64,
     };
-    let rabbit = RabbitMq::new(&uri);
     if job.work == Work::RabbitRead {
-        forward(&rabbit, &queue, &payload, 0..total).await?;
+        // alo's sink would fill it sooner, but its memory would count as the reader's.
+        let untimed = Timing {
+            ramp: total,
+            ..timing
+        };
+        let fill = async |meter: &Arc<Meter>| publish(&connection, &queue, &payload, meter).await;
+        Meter::pass(total, untimed, fill).await?;
     }
+    let rabbit = RabbitMq::new(&uri);
     let mut counted = 0;
     let sample = Meter::pass(total, timing, async |meter| {
         match (job.work, job.side) {
@@ -59,10 +66,7 @@ pub(super) async fn pass(job: &Job, timing: Timing) -> Result<Sample> {
                     .await?;
             }
             (Work::RabbitRead, _) => read(&connection, &queue, meter).await?,
-            (_, Side::Alo) => {
-                let turns = std::iter::from_fn(|| meter.wants_more().then(|| meter.tick()));
-                forward(&rabbit, &queue, &payload, turns).await?;
-            }
+            (_, Side::Alo) => forward(&rabbit, &queue, &payload, meter).await?,
             _ => publish(&connection, &queue, &payload, meter).await?,
         }
         counted = meter.count();
@@ -102,16 +106,13 @@ async fn depth(channel: &Channel, queue: &str) -> Result<u64> {
     Ok(declared.await?.message_count().into())
 }
 
-/// Publishes one message for each of `turns`, through alo.
-async fn forward(
-    rabbit: &RabbitMq,
-    queue: &str,
-    payload: &Bytes,
-    turns: impl Iterator,
-) -> Result<()> {
-    let messages = turns.map(|_| {
-        let message = Outgoing::to_queue(queue).payload(payload.clone());
-        Alo::with_callbacks(message, || {}, |_| {})
+async fn forward(rabbit: &RabbitMq, queue: &str, payload: &Bytes, meter: &Meter) -> Result<()> {
+    let messages = std::iter::from_fn(|| {
+        meter.wants_more().then(|| {
+            meter.tick();
+            let message = Outgoing::to_queue(queue).payload(payload.clone());
+            Alo::with_callbacks(message, || {}, |_| {})
+        })
     });
     let sink = rabbit.sink().connect().await?;
     Ok(alo::from_stream(futures::stream::iter(messages))
