@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::measured::{self, Measured};
 use crate::meter::Sample;
 use crate::plan::Row;
-use crate::workloads::{self, Job, Side};
+use crate::workloads::{self, Job, Side, Work};
 use crate::{Args, chart, child, peers, plan, report, targets};
 
 pub(crate) async fn run(args: &Args) -> Result<()> {
@@ -104,7 +104,14 @@ fn schedule(rows: &[Row]) -> Vec<Job> {
             jobs.push(*job);
         }
     }
-    jobs.sort_by_key(|job| (!job.work.reads_the_input(), job.input.data as u8));
+    // Plain reads get furthest into a topic, so they come while all of it is still warm.
+    jobs.sort_by_key(|job| {
+        (
+            !job.work.reads_the_input(),
+            job.input.data as u8,
+            job.work != Work::Read,
+        )
+    });
     jobs
 }
 
