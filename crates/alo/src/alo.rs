@@ -70,7 +70,7 @@ impl<T> Alo<T> {
     }
 
     /// The message is done.
-    #[inline]
+    #[inline(always)]
     pub fn ack(self) {
         self.ack.ack();
     }

@@ -61,6 +61,11 @@ impl Lease {
         }
     }
 
+    #[inline]
+    pub(crate) fn is_current(&self) -> bool {
+        self.standing() == Standing::Current
+    }
+
     /// Returns whether that changed anything.
     pub(crate) fn lower(&self, standing: Standing) -> bool {
         self.0.standing.fetch_max(standing as u8, SeqCst) < standing as u8

@@ -84,12 +84,16 @@ impl Ack {
     }
 
     /// The message is done.
-    #[inline]
+    #[inline(always)]
     pub fn ack(mut self) {
         // Most acks have only their source to tell.
-        if let (Target::Source(..), Marks::None) = (&self.target, self.marks)
+        if let (Target::Source(..), Marks::None | Marks::Started) = (&self.target, self.marks)
             && let Target::Source(acknowledger, token) = self.take_target()
         {
+            let started = self.marks.started().then(|| acknowledger.assignment(token));
+            let _work = started
+                .flatten()
+                .map(|assignment| Finishing(assignment.lease()));
             return acknowledger.settle(token, Outcome::Acked);
         }
         self.finish(Outcome::Acked);
@@ -172,8 +176,7 @@ impl Ack {
     /// rewound, its channel closes, or its source fails.
     #[inline]
     pub fn is_current(&self) -> bool {
-        let current = |lease: &Lease| lease.standing() == Standing::Current;
-        self.leases().iter().all(current)
+        self.leases().iter().all(Lease::is_current)
     }
 
     /// Whether work that has started on the message should be abandoned, because its grace period
@@ -189,15 +192,21 @@ impl Ack {
     #[inline]
     #[must_use = "a message that is not current must be released"]
     pub fn start(&mut self) -> bool {
-        self.mark_started();
-        self.is_current()
+        let is_counted = self.marks.set_started(true);
+        let leases = self.leases();
+        if !is_counted {
+            leases.iter().for_each(Lease::work_started);
+        }
+        leases.iter().all(Lease::is_current)
     }
 
     /// Call this when the message goes into a queue, batch or window: a revoke does not wait for
     /// a message that is only waiting.
     #[inline]
     pub fn park(&mut self) {
-        if self.marks.set_started(false) {
+        // Nothing is written in the usual case, since the move that follows would stall on it.
+        if self.marks.started() {
+            self.marks.set_started(false);
             self.leases().iter().for_each(Lease::work_finished);
         }
     }
@@ -358,6 +367,16 @@ impl Drop for Settling {
     }
 }
 
+/// As [`Settling`], for an ack that has a single lease.
+struct Finishing<'a>(&'a Lease);
+
+impl Drop for Finishing<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.work_finished();
+    }
+}
+
 impl Drop for Ack {
     #[inline]
     fn drop(&mut self) {
@@ -376,7 +395,7 @@ impl fmt::Debug for Ack {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn call_in<R>(context: Option<&Context>, f: impl FnOnce() -> R) -> Result<R, Error> {
     catch_unwind(AssertUnwindSafe(|| Context::within(context, f))).map_err(Error::panicked)
 }
