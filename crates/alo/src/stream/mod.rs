@@ -46,7 +46,9 @@ pub use self::plain::{
     BoxAloStream, FromStream, IntoStream, Recv, TryFromStream, from_stream, try_from_stream,
 };
 pub use self::prioritize::Prioritize;
-pub use self::process::{BatchOutput, Process, ProcessBatch, ProcessBatchByKey, ProcessByKey};
+pub use self::process::{
+    BatchOutput, Process, ProcessBatch, ProcessBatchByKey, ProcessByKey, ProcessByKeyRef,
+};
 pub use self::reduce::ReduceByKey;
 pub use self::throttle::{Throttle, ThrottleByKey};
 pub use self::try_map::{Decode, TryMap};

@@ -390,6 +390,51 @@ pub trait AloStream {
         )
     }
 
+    /// As [`process_by_key`](Self::process_by_key), for a key that is part of the value, such as a
+    /// `&str`. The result carries the ack on, and an error or a panic nacks that message.
+    ///
+    /// Each key is [copied into](ToOwned::clone_into) an earlier one that is no longer needed, so a
+    /// string or a slice costs no allocation a message.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # let out = Collector::new();
+    /// let topic = Topic::of([("ann".to_owned(), 1), ("ann".to_owned(), 2)]);
+    /// topic
+    ///     .source()
+    ///     .process_by_key_ref(16, |(user, _)| Some(user), |(_, n)| async move { anyhow::Ok(n) })
+    ///     .forward(out.clone())
+    ///     .await?;
+    /// assert_eq!((out.values(), topic.acked().len()), (vec![1, 2], 2));
+    /// # Ok(()) }
+    /// ```
+    fn process_by_key_ref<K, KF, H, Fut, U, E>(
+        self,
+        limit: impl Into<Live<usize>>,
+        key: KF,
+        handler: H,
+    ) -> ProcessByKeyRef<Self, Self::Value, U, K::Owned, KF>
+    where
+        Self: Sized,
+        K: ToOwned<Owned: Hash + Eq + Send + 'static> + ?Sized,
+        KF: FnMut(&Self::Value) -> Option<&K>,
+        H: Fn(Self::Value) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<U, E>> + Send + 'static,
+        U: Send + 'static,
+        E: Into<BoxError>,
+        Self::Value: Send + 'static,
+    {
+        let (input, operator) = (Input::new(self), "process_by_key_ref");
+        ProcessByKeyRef::new(ProcessByKey::new(
+            input,
+            operator,
+            limit.into(),
+            key,
+            handler,
+        ))
+    }
+
     /// Gathers values into a `Vec`, which leaves as soon as it has `size` members or its first member
     /// has waited `linger`. Every member shares the batch's outcome.
     ///

@@ -1,12 +1,12 @@
 use std::fmt;
 use std::hash::Hash;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 
 use super::pool::Pool;
-use super::work::{BatchOutput, deliver_each};
+use super::work::BatchOutput;
 use crate::adapter::Assignment;
 use crate::stream::AloStream;
 use crate::stream::batcher::Batcher;
@@ -46,7 +46,7 @@ where
         E: Into<BoxError>,
     {
         let operator = (batcher.operator, SPARE);
-        let pool = Pool::new(&batcher.input, operator, limit, handler, deliver_each);
+        let pool = Pool::new(&batcher.input, operator, limit, handler);
         Self { batcher, pool }
     }
 
@@ -86,7 +86,13 @@ where
 
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<U>>> {
         let mut this = self.project();
-        (this.pool).poll_result(cx, |cx| this.batcher.as_mut().poll_batch(cx))
+        this.pool.poll_result(cx, |cx, staging| {
+            let Some((key, batch)) = ready!(this.batcher.as_mut().poll_batch(cx)) else {
+                return Poll::Ready(false);
+            };
+            staging.push(key, batch);
+            Poll::Ready(true)
+        })
     }
 
     fn control(&self) -> Control {

@@ -1,6 +1,7 @@
 //! The operators that run async handlers, and the pool of workers behind them.
 
 mod batches;
+mod lines;
 mod messages;
 mod pool;
 mod queue;
@@ -11,5 +12,5 @@ mod work;
 mod worker;
 
 pub use self::batches::{ProcessBatch, ProcessBatchByKey};
-pub use self::messages::{Process, ProcessByKey};
+pub use self::messages::{Process, ProcessByKey, ProcessByKeyRef};
 pub use self::work::BatchOutput;

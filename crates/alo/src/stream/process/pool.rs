@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
+use super::queue::Arrival;
 use super::runner::Runner;
 use super::shared::{Parked, Shared, State};
 use super::work::{Acks, Deliver, Job};
@@ -20,7 +21,7 @@ use crate::stream::{AloStream, Input};
 use crate::{Ack, Alo, BoxError, Control, Live, Watch};
 
 /// Jobs are handed over under one lock, this many at most.
-const HAND_OVER: usize = 256;
+const HAND_OVER: usize = 512;
 
 /// The pool reads ahead as many jobs as it finished in this long. Fast handlers so get large
 /// hand-overs, and slow ones no long queue for an urgent message or a stop to wait behind.
@@ -38,12 +39,40 @@ pub(super) struct Pool<K, J, A, U> {
     start: Option<(Start, Bounds)>,
     monitor: Option<AbortHandle>,
     operator: &'static str,
-    hasher: RandomState,
-    staged: Vec<(Option<(u64, K)>, J)>,
+    pub(super) staging: Staging<K, J>,
     out: VecDeque<Alo<U>>,
     room: usize,
     input_ended: bool,
     pace: Pace,
+}
+
+/// The jobs for the next hand-over.
+pub(super) struct Staging<K, J> {
+    jobs: VecDeque<Arrival<K, J>>,
+    hasher: RandomState,
+    /// Keys that the workers have finished with.
+    pub(super) spent: Vec<K>,
+    /// Whether those are kept, to be written over.
+    pub(super) reuses_keys: bool,
+}
+
+impl<K, J> Default for Staging<K, J> {
+    fn default() -> Self {
+        Self {
+            jobs: VecDeque::new(),
+            hasher: RandomState::default(),
+            spent: Vec::new(),
+            reuses_keys: false,
+        }
+    }
+}
+
+impl<K: Hash, J> Staging<K, J> {
+    #[inline(always)]
+    pub(super) fn push(&mut self, key: Option<K>, job: J) {
+        let key = key.map(|key| (self.hasher.hash_one(&key), key));
+        self.jobs.push_back((key, job));
+    }
 }
 
 struct Bounds {
@@ -63,16 +92,16 @@ impl Bounds {
     }
 }
 
-impl<K: Send + 'static, J: Job, U: Send + 'static> Pool<K, J, J::Acks, U> {
+impl<K: Eq + Send + 'static, J: Job, U: Send + 'static> Pool<K, J, J::Acks, U> {
     pub(super) fn new<S, H, Fut, R, E>(
         input: &Input<S>,
         (operator, spare): (&'static str, usize),
         limit: Live<usize>,
         handler: H,
-        deliver: Deliver<J::Acks, R, U>,
     ) -> Self
     where
         S: AloStream,
+        J::Acks: Deliver<R, U>,
         H: Fn(J::Input) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<R, E>> + Send + 'static,
         R: 'static,
@@ -86,7 +115,6 @@ impl<K: Send + 'static, J: Job, U: Send + 'static> Pool<K, J, J::Acks, U> {
             let runner = Arc::new(Runner {
                 shared: Arc::clone(&state),
                 handler,
-                deliver,
                 control: control.clone(),
                 has_peers: workers > 1,
             });
@@ -107,8 +135,7 @@ impl<K: Send + 'static, J: Job, U: Send + 'static> Pool<K, J, J::Acks, U> {
             start: Some((start, bounds)),
             monitor: None,
             operator,
-            hasher: RandomState::default(),
-            staged: Vec::new(),
+            staging: Staging::default(),
             out: VecDeque::new(),
             room: 0,
             input_ended: false,
@@ -158,32 +185,35 @@ impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
             || on_worker && assignment.is_busy()
     }
 
-    /// The next result. `poll_job` gives the next job with its key.
+    /// The next result. `poll_stage` reads a job and stages it, or returns `false` at the end.
     #[inline]
     pub(super) fn poll_result(
         &mut self,
         cx: &mut Context<'_>,
-        mut poll_job: impl FnMut(&mut Context<'_>) -> Poll<Option<(Option<K>, J)>>,
-    ) -> Poll<Option<Alo<U>>>
-    where
-        K: Hash + Eq,
-    {
+        poll_stage: impl FnMut(&mut Context<'_>, &mut Staging<K, J>) -> Poll<bool>,
+    ) -> Poll<Option<Alo<U>>> {
+        if self.out.is_empty() {
+            ready!(self.poll_refill(cx, poll_stage));
+        }
+        Poll::Ready(self.out.pop_front())
+    }
+
+    /// Ready when there are results, or will be no more.
+    #[inline(never)]
+    fn poll_refill(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut poll_stage: impl FnMut(&mut Context<'_>, &mut Staging<K, J>) -> Poll<bool>,
+    ) -> Poll<()> {
+        if let Some((start, bounds)) = self.start.take() {
+            self.monitor = Some(start(bounds));
+            self.room = self.shared.lock().room().max(1);
+        }
         loop {
-            if let Some(result) = self.out.pop_front() {
-                return Poll::Ready(Some(result));
-            }
-            if let Some((start, bounds)) = self.start.take() {
-                self.monitor = Some(start(bounds));
-                self.room = self.shared.lock().room().max(1);
-            }
             let mut input_pending = false;
-            while self.staged.len() < self.room.min(HAND_OVER) && !self.input_ended {
-                match poll_job(cx) {
-                    Poll::Ready(Some((key, job))) => {
-                        let key = key.map(|key| (self.hasher.hash_one(&key), key));
-                        self.staged.push((key, job));
-                    }
-                    Poll::Ready(None) => self.input_ended = true,
+            while self.staging.jobs.len() < self.room.min(HAND_OVER) && !self.input_ended {
+                match poll_stage(cx, &mut self.staging) {
+                    Poll::Ready(more) => self.input_ended = !more,
                     Poll::Pending => {
                         input_pending = true;
                         break;
@@ -197,29 +227,31 @@ impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
     }
 
     /// Hands jobs over and takes results. Returns `None` if there is more to do at once.
-    fn exchange(&mut self, cx: &mut Context<'_>, pending: bool) -> Option<Poll<Option<Alo<U>>>>
-    where
-        K: Eq,
-    {
+    fn exchange(&mut self, cx: &mut Context<'_>, pending: bool) -> Option<Poll<()>> {
         let now = Instant::now();
         let mut state = self.shared.lock();
         if state.closed {
             drop(state);
-            self.staged.drain(..).for_each(|(_, job)| job.release());
-            return Some(Poll::Ready(None));
+            self.staging
+                .jobs
+                .drain(..)
+                .for_each(|(_, job)| job.release());
+            return Some(Poll::Ready(()));
         }
-        for (key, job) in self.staged.drain(..) {
-            state.queue.push(key, job);
-        }
+        state
+            .queue
+            .exchange(&mut self.staging.jobs, &mut self.staging.spent);
         std::mem::swap(&mut state.done, &mut self.out);
         state.read_ahead = self.pace.record(std::mem::take(&mut state.finished), now);
         self.room = state.room();
 
         let wants_input = !pending && !self.input_ended;
-        let verdict = if !self.out.is_empty() || wants_input && self.room > 0 {
+        let verdict = if !self.out.is_empty() {
+            Some(Poll::Ready(()))
+        } else if wants_input && self.room > 0 {
             None
         } else if self.input_ended && state.is_empty() {
-            Some(Poll::Ready(None))
+            Some(Poll::Ready(()))
         } else {
             Some(Poll::Pending)
         };
@@ -228,6 +260,9 @@ impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
             for_room: self.room == 0 && !self.input_ended,
         });
         State::unlock(state);
+        if !self.staging.reuses_keys {
+            self.staging.spent.clear();
+        }
         verdict
     }
 }

@@ -2,44 +2,44 @@
 
 use std::collections::VecDeque;
 
-use hashbrown::HashTable;
+use super::lines::{Lines, Turn};
 
-/// Jobs that have not started. A key has a lane only while one of its jobs is ready or running.
+/// A job, and its key with the key's hash.
+pub(super) type Arrival<K, J> = (Option<(u64, K)>, J);
+
+/// Jobs that have not started.
+///
+/// A job meets the lines only when a handler is free for it. While handlers return at once there
+/// is then a single line, in the cache of the core that runs them, however many jobs wait.
 pub(super) struct KeyQueue<K, J> {
-    lanes: HashTable<Lane<K, J>>,
-    /// Jobs that wait for nothing but a free handler.
+    /// A key has a line only while one of its jobs is running or in `ready`.
+    lines: Lines<K, J>,
+    /// Jobs that have reached the head of their line. All are older than the arrivals.
     ready: VecDeque<Ready<J>>,
-    /// The number of jobs in the lanes.
+    /// The number of jobs in the lines.
     behind: usize,
+    /// Jobs that have not met the lines, oldest first. With two buffers, a hand-over is mostly a
+    /// swap with the second.
+    arrivals: [VecDeque<Arrival<K, J>>; 2],
+    /// Keys that are no longer needed, on their way back to the thread that allocated them.
+    spent: Vec<K>,
     next_serial: u64,
-}
-
-struct Lane<K, J> {
-    turn: Turn,
-    key: K,
-    /// The jobs behind the one that is ready or running, with their serial numbers.
-    behind: VecDeque<(u64, J)>,
-}
-
-/// Finds a lane again without a copy of its key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Turn {
-    hash: u64,
-    lane: u64,
 }
 
 struct Ready<J> {
     serial: u64,
-    turn: Option<Turn>,
+    turn: Turn,
     job: J,
 }
 
 impl<K, J> Default for KeyQueue<K, J> {
     fn default() -> Self {
         Self {
-            lanes: HashTable::new(),
+            lines: Lines::default(),
             ready: VecDeque::new(),
             behind: 0,
+            arrivals: Default::default(),
+            spent: Vec::new(),
             next_serial: 0,
         }
     }
@@ -47,58 +47,74 @@ impl<K, J> Default for KeyQueue<K, J> {
 
 impl<K, J> KeyQueue<K, J> {
     pub(super) fn len(&self) -> usize {
-        self.ready.len() + self.behind
+        self.candidates() + self.behind
     }
 
-    pub(super) fn ready(&self) -> usize {
-        self.ready.len()
+    /// How many jobs are not known to wait for their key.
+    #[inline]
+    pub(super) fn candidates(&self) -> usize {
+        self.ready.len() + self.arrivals[0].len() + self.arrivals[1].len()
     }
 
     pub(super) fn jobs(&self) -> impl Iterator<Item = &J> {
-        let behind = self.lanes.iter().flat_map(|lane| &lane.behind);
-        (self.ready.iter().map(|ready| &ready.job)).chain(behind.map(|(_, job)| job))
+        let ready = self.ready.iter().map(|ready| &ready.job);
+        let behind = self.lines.iter().flat_map(|line| &line.behind);
+        let arrivals = self.arrivals.iter().flatten().map(|(_, job)| job);
+        ready.chain(behind.map(|(_, job)| job)).chain(arrivals)
     }
 
-    #[inline]
-    pub(super) fn push(&mut self, key: Option<(u64, K)>, job: J)
+    /// Takes all of `jobs`, and adds the spent keys to `keys`.
+    pub(super) fn exchange(&mut self, jobs: &mut VecDeque<Arrival<K, J>>, keys: &mut Vec<K>) {
+        let [_, newest] = &mut self.arrivals;
+        if newest.is_empty() {
+            std::mem::swap(newest, jobs);
+        } else {
+            newest.append(jobs);
+        }
+        if keys.is_empty() {
+            std::mem::swap(&mut self.spent, keys);
+        } else {
+            keys.append(&mut self.spent);
+        }
+    }
+
+    /// The next job, and the turn to give to [`finish`](Self::finish) afterwards. There is none if
+    /// all the candidates turn out to wait for their keys.
+    #[inline(always)]
+    pub(super) fn pop(&mut self) -> Option<(J, Option<Turn>)>
     where
         K: Eq,
     {
-        let serial = self.next_serial;
-        self.next_serial += 1;
-        let mut turn = None;
-        if let Some((hash, key)) = key {
-            let same = |lane: &Lane<K, J>| lane.turn.hash == hash && lane.key == key;
-            if let Some(lane) = self.lanes.find_mut(hash, same) {
-                lane.behind.push_back((serial, job));
-                self.behind += 1;
-                return;
-            }
-            let lane = Lane {
-                turn: *turn.insert(Turn { hash, lane: serial }),
-                key,
-                behind: VecDeque::new(),
-            };
-            self.lanes.insert_unique(hash, lane, |lane| lane.turn.hash);
+        if let Some(ready) = self.ready.pop_front() {
+            return Some((ready.job, Some(ready.turn)));
         }
-        self.ready.push_back(Ready { serial, turn, job });
-    }
-
-    /// The next job, and the turn to give to [`finish`](Self::finish) afterwards.
-    #[inline]
-    pub(super) fn pop(&mut self) -> Option<(J, Option<Turn>)> {
-        self.ready.pop_front().map(|ready| (ready.job, ready.turn))
+        loop {
+            if self.arrivals[0].is_empty() {
+                self.arrivals.swap(0, 1);
+            }
+            let (key, job) = self.arrivals[0].pop_front()?;
+            let Some((hash, key)) = key else {
+                return Some((job, None));
+            };
+            let serial = self.next_serial;
+            self.next_serial += 1;
+            if let Some(line) = self.lines.of_key(hash, &key) {
+                line.behind.push_back((serial, job));
+                self.behind += 1;
+                self.spent.push(key);
+                continue;
+            }
+            let turn = Turn { hash, serial };
+            self.lines.open(turn, key);
+            return Some((job, Some(turn)));
+        }
     }
 
     /// Makes the key's next job ready, or forgets the key.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, turn: Option<Turn>) {
-        let Some(wanted) = turn else { return };
-        let Ok(mut lane) = (self.lanes).find_entry(wanted.hash, |lane| lane.turn == wanted) else {
-            return;
-        };
-        let Some((serial, job)) = lane.get_mut().behind.pop_front() else {
-            lane.remove();
+        let Some(turn) = turn else { return };
+        let Some((serial, job)) = self.lines.advance(turn, &mut self.spent) else {
             return;
         };
         self.behind -= 1;
@@ -114,16 +130,22 @@ impl<K, J> KeyQueue<K, J> {
     /// Keeps the jobs for which `keep` gives one back.
     pub(super) fn filter_map(&mut self, mut keep: impl FnMut(J) -> Option<J>) {
         self.behind = 0;
-        for lane in &mut self.lanes {
-            let jobs = std::mem::take(&mut lane.behind).into_iter();
-            lane.behind = jobs.filter_map(|(n, job)| Some((n, keep(job)?))).collect();
-            self.behind += lane.behind.len();
+        for line in self.lines.iter_mut() {
+            let jobs = std::mem::take(&mut line.behind).into_iter();
+            line.behind = jobs.filter_map(|(n, job)| Some((n, keep(job)?))).collect();
+            self.behind += line.behind.len();
         }
         for ready in std::mem::take(&mut self.ready) {
             match keep(ready.job) {
                 Some(job) => self.ready.push_back(Ready { job, ..ready }),
-                None => self.finish(ready.turn),
+                None => self.finish(Some(ready.turn)),
             }
+        }
+        for arrivals in &mut self.arrivals {
+            let jobs = std::mem::take(arrivals).into_iter();
+            *arrivals = jobs
+                .filter_map(|(key, job)| Some((key, keep(job)?)))
+                .collect();
         }
     }
 }

@@ -7,26 +7,33 @@ use std::task::{Context, Poll, ready};
 use parking_lot::MutexGuard;
 
 use super::shared::{Shared, State};
-use super::work::{Acks, Deliver, Job};
+use super::work::{Deliver, Job};
 use crate::ack::call_in;
-use crate::{Alo, BoxError, Control, Error, ErrorKind, decorate};
+use crate::{BoxError, Control, Error, ErrorKind, decorate};
 
 /// A handler's future, in a box that is used again for the next one.
 pub(super) type Slot<Fut> = Pin<Box<Option<Fut>>>;
 
+/// How a job stands after the first poll of its handler.
+pub(super) enum Started<A, Results> {
+    /// Its failure or release has been told, and these go to the next stage.
+    Ended(Results),
+    /// Its handler is in the slot.
+    Waiting(A, Option<decorate::Context>),
+}
+
 /// One for each operator.
-pub(super) struct Runner<K, J: Job, U, H, R> {
+pub(super) struct Runner<K, J: Job, U, H> {
     pub(super) shared: Arc<Shared<K, J, J::Acks, U>>,
     pub(super) handler: H,
-    pub(super) deliver: Deliver<J::Acks, R, U>,
     pub(super) control: Control,
     /// Whether the runtime has several threads.
     pub(super) has_peers: bool,
 }
 
-impl<K, J: Job, U, H, R> Runner<K, J, U, H, R> {
+impl<K, J: Job, U, H> Runner<K, J, U, H> {
     /// Unlocks and wakes the others, on a task that is about to start a handler.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unlock_to_start(&self, state: MutexGuard<'_, State<K, J, J::Acks, U>>) {
         if State::unlock(state) && self.has_peers {
             // tokio keeps the task that was woken last for this thread, where a handler that
@@ -35,47 +42,30 @@ impl<K, J: Job, U, H, R> Runner<K, J, U, H, R> {
         }
     }
 
-    /// Starts a job. If its handler has to wait, that is left in `slot` and the acks come back.
-    #[inline]
-    pub(super) fn start<Fut, E>(
+    /// Starts a job, unless it is no longer current.
+    #[inline(always)]
+    pub(super) fn start<Fut, R, E>(
         &self,
         job: J,
         slot: &mut Slot<Fut>,
-        results: &mut Vec<Alo<U>>,
         cx: &mut Context<'_>,
-    ) -> Option<(J::Acks, Option<decorate::Context>)>
+    ) -> Started<J::Acks, <J::Acks as Deliver<R, U>>::Results>
     where
+        J::Acks: Deliver<R, U>,
         H: Fn(J::Input) -> Fut,
         Fut: Future<Output = Result<R, E>>,
         E: Into<BoxError>,
     {
-        let (input, acks, context) = job.start()?;
+        let Some((input, acks, context)) = job.start() else {
+            return Started::Ended(Default::default());
+        };
         let create = || slot.set(Some((self.handler)(input)));
         if let Err(panic) = call_in(context.as_ref(), create) {
-            acks.into_ack().nack(panic);
-            return None;
+            return Started::Ended(conclude(acks, Err(panic)));
         }
         match poll_handler(slot, context.as_ref(), cx) {
-            Poll::Pending => Some((acks, context)),
-            Poll::Ready(result) => {
-                self.conclude(acks, result, results);
-                None
-            }
-        }
-    }
-
-    /// A failure is nacked here, before the key's next job can start, so that under the default
-    /// policy that job is no longer current.
-    #[inline]
-    pub(super) fn conclude(
-        &self,
-        acks: J::Acks,
-        result: Result<R, Error>,
-        results: &mut Vec<Alo<U>>,
-    ) {
-        match result {
-            Ok(output) => (self.deliver)(acks, output, results),
-            Err(error) => acks.into_ack().nack(error),
+            Poll::Pending => Started::Waiting(acks, context),
+            Poll::Ready(result) => Started::Ended(conclude(acks, result)),
         }
     }
 
@@ -90,8 +80,21 @@ impl<K, J: Job, U, H, R> Runner<K, J, U, H, R> {
     }
 }
 
+/// A failure is nacked here, before the key's next job can start, so that under the default policy
+/// that job is no longer current.
+#[inline(always)]
+pub(super) fn conclude<A: Deliver<R, U>, R, U>(acks: A, result: Result<R, Error>) -> A::Results {
+    match result {
+        Ok(output) => acks.deliver(output),
+        Err(error) => {
+            acks.into_ack().nack(error);
+            A::Results::default()
+        }
+    }
+}
+
 /// Polls inside the message's context. When it is ready, the future has been dropped.
-#[inline]
+#[inline(always)]
 pub(super) fn poll_handler<Fut, R, E>(
     slot: &mut Slot<Fut>,
     context: Option<&decorate::Context>,

@@ -7,21 +7,20 @@ use std::task::{Context, Poll, ready};
 use parking_lot::MutexGuard;
 use tokio::task::AbortHandle;
 
-use super::queue::Turn;
-use super::runner::{Runner, Slot, poll_handler};
+use super::lines::Turn;
+use super::runner::{Runner, Slot, Started, conclude, poll_handler};
 use super::shared::{State, Suspended};
-use super::work::{Acks, Job};
+use super::work::{Acks, Deliver, Job};
 use crate::ack::call_in;
 use crate::{Ack, Alo, BoxError, decorate};
 
 /// Its acks stay in the shared state, where a revoke can find them; aborting the task releases
 /// them. When its handler ends, it takes the next job itself if one can start, which saves a task
 /// and a worker's wake-up for each message.
-pub(super) struct Resumed<K, J: Job, U, H, R, Fut> {
-    runner: Arc<Runner<K, J, U, H, R>>,
+pub(super) struct Resumed<K, J: Job, U, H, Fut> {
+    runner: Arc<Runner<K, J, U, H>>,
     future: Slot<Fut>,
     context: Option<decorate::Context>,
-    results: Vec<Alo<U>>,
     stage: Stage,
 }
 
@@ -34,10 +33,10 @@ enum Stage {
     Ended,
 }
 
-impl<K, J, U, H, R, Fut, E> Resumed<K, J, U, H, R, Fut>
+impl<K, J, U, H, R, Fut, E> Resumed<K, J, U, H, Fut>
 where
-    K: Send + 'static,
-    J: Job,
+    K: Eq + Send + 'static,
+    J: Job<Acks: Deliver<R, U>>,
     U: Send + 'static,
     H: Fn(J::Input) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<R, E>> + Send + 'static,
@@ -46,7 +45,7 @@ where
 {
     /// Returns with the lock held, which the worker needs next.
     pub(super) fn spawn(
-        runner: &Arc<Runner<K, J, U, H, R>>,
+        runner: &Arc<Runner<K, J, U, H>>,
         (future, context): (Slot<Fut>, Option<decorate::Context>),
         acks: J::Acks,
         turn: Option<Turn>,
@@ -72,7 +71,6 @@ where
             runner: Arc::clone(runner),
             future,
             context,
-            results: Vec::new(),
             stage: Stage::Waiting(place),
         };
         let task = tokio::spawn(resumed).abort_handle();
@@ -98,7 +96,7 @@ where
     }
 }
 
-impl<K, J: Job, U, H, R, Fut> Resumed<K, J, U, H, R, Fut> {
+impl<K, J: Job, U, H, Fut> Resumed<K, J, U, H, Fut> {
     /// Without an entry the operator has closed, and has released the acks.
     fn take_entry(&mut self) -> Option<Suspended<J::Acks>> {
         let Stage::Waiting(place) = self.stage else {
@@ -108,41 +106,46 @@ impl<K, J: Job, U, H, R, Fut> Resumed<K, J, U, H, R, Fut> {
         self.runner.shared.lock().suspended.try_remove(place)
     }
 
-    fn finish(&mut self, turn: Option<Turn>) {
-        State::unlock(State::finish(&self.runner.shared, turn, &mut self.results));
+    fn finish(&self, turn: Option<Turn>, results: impl IntoIterator<Item = Alo<U>>) {
+        State::unlock(State::finish(&self.runner.shared, turn, results));
     }
 
     /// The handler is gone before its key's next one can start.
     fn abandon(&mut self, handler: Suspended<J::Acks>) {
         let _ = call_in(self.context.as_ref(), || self.future.set(None));
         handler.acks.into_ack().release();
-        self.finish(handler.turn);
+        self.finish(handler.turn, None);
     }
 
     /// Ends the job whose verdict is given, and starts the next. Returns its place if it waits.
-    fn go_on<E>(
+    fn go_on<R, E>(
         &mut self,
         turn: Option<Turn>,
+        results: impl IntoIterator<Item = Alo<U>>,
         task: Option<AbortHandle>,
         cx: &mut Context<'_>,
     ) -> Option<usize>
     where
+        K: Eq,
+        J::Acks: Deliver<R, U>,
         H: Fn(J::Input) -> Fut,
         Fut: Future<Output = Result<R, E>>,
         E: Into<BoxError>,
     {
         let runner = &*self.runner;
-        let mut state = State::finish(&runner.shared, turn, &mut self.results);
+        let mut state = State::finish(&runner.shared, turn, results);
         // A sweep takes the handle of a task that it is about to abort.
         let Some((job, turn)) = task.as_ref().and_then(|_| state.take_job()) else {
             State::unlock(state);
             return None;
         };
         runner.unlock_to_start(state);
-        let Some((acks, context)) = runner.start(job, &mut self.future, &mut self.results, cx)
-        else {
-            self.finish(turn);
-            return None;
+        let (acks, context) = match runner.start(job, &mut self.future, cx) {
+            Started::Waiting(acks, context) => (acks, context),
+            Started::Ended(results) => {
+                self.finish(turn, results);
+                return None;
+            }
         };
         self.context = context;
         let handler = Suspended {
@@ -163,10 +166,12 @@ impl<K, J: Job, U, H, R, Fut> Resumed<K, J, U, H, R, Fut> {
 }
 
 /// The handler's future is pinned in a box of its own.
-impl<K, J: Job, U, H, R, Fut> Unpin for Resumed<K, J, U, H, R, Fut> {}
+impl<K, J: Job, U, H, Fut> Unpin for Resumed<K, J, U, H, Fut> {}
 
-impl<K, J: Job, U, H, R, Fut, E> Future for Resumed<K, J, U, H, R, Fut>
+impl<K, J: Job, U, H, R, Fut, E> Future for Resumed<K, J, U, H, Fut>
 where
+    K: Eq,
+    J::Acks: Deliver<R, U>,
     H: Fn(J::Input) -> Fut,
     Fut: Future<Output = Result<R, E>>,
     E: Into<BoxError>,
@@ -177,16 +182,16 @@ where
         let this = self.get_mut();
         let result = ready!(poll_handler(&mut this.future, this.context.as_ref(), cx));
         let place = this.take_entry().and_then(|ended| {
-            (this.runner).conclude(ended.acks, result, &mut this.results);
+            let results = conclude(ended.acks, result);
             this.context = None;
-            this.go_on(ended.turn, ended.task, cx)
+            this.go_on(ended.turn, results, ended.task, cx)
         });
         this.stage = place.map_or(Stage::Ended, Stage::Waiting);
         place.map_or(Poll::Ready(()), |_| Poll::Pending)
     }
 }
 
-impl<K, J: Job, U, H, R, Fut> Drop for Resumed<K, J, U, H, R, Fut> {
+impl<K, J: Job, U, H, Fut> Drop for Resumed<K, J, U, H, Fut> {
     fn drop(&mut self) {
         match self.stage {
             Stage::Waiting(_) => {

@@ -7,7 +7,8 @@ use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 use tokio::task::AbortHandle;
 
-use super::queue::{KeyQueue, Turn};
+use super::lines::Turn;
+use super::queue::KeyQueue;
 use super::work::{Acks, Job};
 use crate::ack::call_in;
 use crate::{Ack, Alo};
@@ -82,15 +83,22 @@ impl<K, J, A, U> State<K, J, A, U> {
         }
     }
 
+    /// Whether [`take_job`](Self::take_job) is worth a try.
     #[inline]
     pub(super) fn can_start(&self) -> bool {
-        self.queue.ready() > 0 && self.running < self.limit && !self.releasing
+        self.queue.candidates() > 0 && self.running < self.limit && !self.releasing
     }
 
     /// The next job, if one can start. It counts as running.
-    #[inline]
-    pub(super) fn take_job(&mut self) -> Option<(J, Option<Turn>)> {
-        let job = self.can_start().then(|| self.queue.pop())??;
+    #[inline(always)]
+    pub(super) fn take_job(&mut self) -> Option<(J, Option<Turn>)>
+    where
+        K: Eq,
+    {
+        if !self.can_start() {
+            return None;
+        }
+        let job = self.queue.pop()?;
         self.running += 1;
         Some(job)
     }
@@ -106,22 +114,25 @@ impl<K, J, A, U> State<K, J, A, U> {
             .capacity
             .saturating_sub(self.queue.len() + self.running);
         let wanted = self.read_ahead.max(self.limit);
-        free.min(wanted.saturating_sub(self.queue.ready()))
+        free.min(wanted.saturating_sub(self.queue.candidates()))
     }
 
     /// Ends a job, and returns with the lock held. Its results go out before its key's next job
     /// can start, so they leave in order.
-    #[inline]
-    pub(super) fn finish<'a>(
-        shared: &'a Mutex<Self>,
+    #[inline(always)]
+    pub(super) fn finish(
+        shared: &Mutex<Self>,
         turn: Option<Turn>,
-        results: &mut Vec<Alo<U>>,
-    ) -> MutexGuard<'a, Self> {
+        results: impl IntoIterator<Item = Alo<U>>,
+    ) -> MutexGuard<'_, Self> {
         let mut state = shared.lock();
         if state.closed {
-            MutexGuard::unlocked(&mut state, || results.drain(..).for_each(Alo::release));
+            MutexGuard::unlocked(&mut state, || results.into_iter().for_each(Alo::release));
+        } else {
+            for result in results {
+                state.done.push_back(result);
+            }
         }
-        state.done.extend(results.drain(..));
         state.finished += 1;
         state.running -= 1;
         state.queue.finish(turn);

@@ -65,7 +65,7 @@ impl<T: Send + 'static> Job for Alo<T> {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(self) -> Option<(T, Ack, Option<Context>)> {
         let (value, mut ack) = self.into_parts();
         if !ack.start() {
@@ -110,39 +110,53 @@ impl<T: Send + 'static> Job for Vec<Alo<T>> {
 }
 
 /// Turns what a handler returned into messages for the next stage, and nacks the rest.
-pub(super) type Deliver<A, R, U> = fn(A, R, &mut Vec<Alo<U>>);
+pub(super) trait Deliver<R, U>: Acks {
+    /// The default is no message.
+    type Results: IntoIterator<Item = Alo<U>> + Default;
 
-#[inline]
-pub(super) fn deliver_one<U>(ack: Ack, value: U, out: &mut Vec<Alo<U>>) {
-    out.push(Alo::from_parts(value, ack));
+    fn deliver(self, output: R) -> Self::Results;
 }
 
-pub(super) fn deliver_each<R: BatchOutput>(
-    acks: Vec<Ack>,
-    output: R,
-    out: &mut Vec<Alo<R::Value>>,
-) {
-    let members = acks.len();
-    let results = call_in(None, || output.into_results(members)).and_then(|results| {
-        (results.len() == members).then_some(()).ok_or_else(|| {
+impl<U> Deliver<U, U> for Ack {
+    type Results = Option<Alo<U>>;
+
+    #[inline(always)]
+    fn deliver(self, value: U) -> Self::Results {
+        Some(Alo::from_parts(value, self))
+    }
+}
+
+impl<R: BatchOutput> Deliver<R, R::Value> for Vec<Ack> {
+    type Results = Vec<Alo<R::Value>>;
+
+    fn deliver(self, output: R) -> Self::Results {
+        let members = self.len();
+        let results = call_in(None, || output.into_results(members)).and_then(|results| {
+            if results.len() == members {
+                return Ok(results);
+            }
             let text = format!(
                 "the handler returned {} results for a batch of {members}; \
                  it must return one for each member, in order",
                 results.len()
             );
-            Error::new(ErrorKind::Handler, text)
-        })?;
-        Ok(results)
-    });
-    let results = match results {
-        Ok(results) => results,
-        Err(error) => return Ack::merge(acks).nack(error),
-    };
-    for (ack, result) in acks.into_iter().zip(results) {
-        match result {
-            Ok(value) => deliver_one(ack, value, out),
-            Err(error) => ack.nack(error),
+            Err(Error::new(ErrorKind::Handler, text))
+        });
+        let results = match results {
+            Ok(results) => results,
+            Err(error) => {
+                Ack::merge(self).nack(error);
+                return Vec::new();
+            }
+        };
+        let mut passed = Vec::with_capacity(members);
+        for (ack, result) in self.into_iter().zip(results) {
+            match result {
+                Ok(value) => passed.push(Alo::from_parts(value, ack)),
+                Err(error) => ack.nack(error),
+            }
         }
+        passed
     }
 }
 

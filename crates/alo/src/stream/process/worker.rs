@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::runner::{Runner, Slot};
+use super::runner::{Runner, Slot, Started};
 use super::running::Resumed;
 use super::shared::State;
-use super::work::Job;
-use crate::{Alo, BoxError};
+use super::work::{Deliver, Job};
+use crate::BoxError;
 
 /// A worker yields to the runtime after this many jobs or this long, whichever comes first.
 const STINT_JOBS: u32 = 512;
@@ -26,9 +26,9 @@ const BRISK: Duration = Duration::from_nanos(1000);
 /// How often a worker on standby checks that the active one still makes progress.
 const STANDBY: Duration = Duration::from_millis(1);
 
-pub(super) struct Worker<K, J: Job, U, H, R> {
+pub(super) struct Worker<K, J: Job, U, H> {
     pub(super) id: usize,
-    pub(super) runner: Arc<Runner<K, J, U, H, R>>,
+    pub(super) runner: Arc<Runner<K, J, U, H>>,
 }
 
 enum Next {
@@ -37,10 +37,10 @@ enum Next {
     Exit,
 }
 
-impl<K, J, U, H, R, Fut, E> Worker<K, J, U, H, R>
+impl<K, J, U, H, R, Fut, E> Worker<K, J, U, H>
 where
-    K: Send + 'static,
-    J: Job,
+    K: Eq + Send + 'static,
+    J: Job<Acks: Deliver<R, U>>,
     U: Send + 'static,
     H: Fn(J::Input) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<R, E>> + Send + 'static,
@@ -51,12 +51,11 @@ where
         self.runner.shared.lock().workers.active += 1;
         tokio::spawn(async move {
             let mut slot: Slot<Fut> = Box::pin(None);
-            let mut results = Vec::new();
             let mut seen = 0;
             loop {
                 let mut yielded = false;
                 match poll_fn(|cx| self.poll_next(cx, &mut yielded, &mut seen)).await {
-                    Next::Work => self.stint(&mut slot, &mut results),
+                    Next::Work => self.stint(&mut slot),
                     Next::Exit => return,
                     Next::Standby => {
                         tokio::time::sleep(STANDBY).await;
@@ -104,7 +103,7 @@ where
         Poll::Ready(Next::Work)
     }
 
-    fn stint(&self, slot: &mut Slot<Fut>, results: &mut Vec<Alo<U>>) {
+    fn stint(&self, slot: &mut Slot<Fut>) {
         let began = Instant::now();
         let mut jobs = 0u32;
         let mut state = self.runner.shared.lock();
@@ -114,17 +113,17 @@ where
             self.runner.unlock_to_start(state);
             // If it is pending, its own task polls it again at once, with a waker that works.
             let cx = &mut Context::from_waker(Waker::noop());
-            let waiting = self.runner.start(job, slot, results, cx);
+            let started = self.runner.start(job, slot, cx);
             jobs += 1;
             let tired = jobs == STINT_JOBS
                 || jobs.is_power_of_two() && began.elapsed() > STINT
                 || !tokio::task::coop::has_budget_remaining();
-            state = match waiting {
-                Some((acks, context)) => {
+            state = match started {
+                Started::Waiting(acks, context) => {
                     let future = std::mem::replace(slot, Box::pin(None));
                     Resumed::spawn(&self.runner, (future, context), acks, turn, start)
                 }
-                None => State::finish(&self.runner.shared, turn, results),
+                Started::Ended(results) => State::finish(&self.runner.shared, turn, results),
             };
             if tired {
                 break;
@@ -138,7 +137,7 @@ where
     }
 }
 
-impl<K, J: Job, U, H, R> Drop for Worker<K, J, U, H, R> {
+impl<K, J: Job, U, H> Drop for Worker<K, J, U, H> {
     fn drop(&mut self) {
         self.runner.give_up();
     }
