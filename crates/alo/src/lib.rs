@@ -50,6 +50,7 @@ mod message;
 mod origin;
 mod rate;
 mod shutdown;
+mod stride;
 mod sync;
 mod timer;
 mod watch;

@@ -138,6 +138,7 @@ where
         cx: &mut Context<'_>,
     ) -> Poll<Option<(Option<K>, Open<T>)>> {
         let mut this = self.project();
+        this.open.resume();
         loop {
             if this.changes.has_changed(cx) {
                 let size = this.size.get();

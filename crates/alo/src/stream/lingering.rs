@@ -11,6 +11,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use tokio::time::Instant;
 
+use crate::stride::Stride;
 use crate::timer::{Timer, after};
 use crate::{Live, Watch};
 
@@ -28,6 +29,9 @@ pub(super) struct Lingering<K, V> {
     wait: Duration,
     changes: Watch,
     timer: Timer,
+    /// The latest reading of the clock.
+    now: Option<Instant>,
+    stride: Stride,
 }
 
 struct Entry<K, V> {
@@ -44,7 +48,7 @@ pub(super) enum Place {
     Free(u64),
 }
 
-impl<K: Hash + Eq, V> Lingering<K, V> {
+impl<K, V> Lingering<K, V> {
     pub(super) fn new(linger: Live<Duration>) -> Self {
         Self {
             entries: VecDeque::new(),
@@ -55,6 +59,8 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
             wait: linger.get(),
             linger,
             timer: Timer::default(),
+            now: None,
+            stride: Stride::default(),
         }
     }
 
@@ -67,47 +73,51 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
     }
 
     #[inline]
-    pub(super) fn hash(&self, key: &K) -> u64 {
-        self.hasher.hash_one(key)
+    pub(super) fn hasher(&self) -> &RandomState {
+        &self.hasher
     }
 
-    /// Reads the entries of these keys into the processor's cache. A lookup in a large table waits
-    /// for memory three times in a row; in loops this short, the waits of many keys overlap.
     #[inline]
-    pub(super) fn warm<'a>(&self, keys: impl Iterator<Item = &'a (u64, K)> + Clone)
+    pub(super) fn find(&self, key: &K) -> Place
     where
-        K: 'a,
+        K: Hash + Eq,
     {
-        let entry = |hash| {
-            let serial = self.index.find(hash, |_| true)?;
-            self.entries[serial.wrapping_sub(self.first)].as_ref()
-        };
-        for (hash, _) in keys.clone() {
-            black_box(self.index.find(*hash, |_| true).copied());
-        }
-        for (hash, _) in keys.clone() {
-            black_box(entry(*hash).map(|entry| (entry.hash, entry.since)));
-        }
-        for (hash, key) in keys {
-            black_box(entry(*hash).map(|entry| entry.key == *key));
-        }
+        self.find_by(self.hasher.hash_one(key), |held, _| held == key)
     }
 
     #[inline]
-    pub(super) fn find(&self, key: &K) -> Place {
-        self.find_hashed(self.hash(key), key)
-    }
-
-    #[inline]
-    pub(super) fn find_hashed(&self, hash: u64, key: &K) -> Place {
+    pub(super) fn find_by(&self, hash: u64, same: impl Fn(&K, &V) -> bool) -> Place {
         let found = self.index.find(hash, |&serial| {
             let entry = self.entries[serial.wrapping_sub(self.first)].as_ref();
-            entry.is_some_and(|entry| entry.hash == hash && entry.key == *key)
+            entry.is_some_and(|entry| entry.hash == hash && same(&entry.key, &entry.value))
         });
         match found {
             Some(&serial) => Place::Held(serial.wrapping_sub(self.first)),
             None => Place::Free(hash),
         }
+    }
+
+    /// The position of an entry that probably has this hash. It reads the index alone.
+    #[inline]
+    pub(super) fn guess(&self, hash: u64) -> Option<usize> {
+        let serial = self.index.find(hash, |_| true)?;
+        Some(serial.wrapping_sub(self.first))
+    }
+
+    /// Reads an entry into the processor's cache. `touch_value` should read a word of the value.
+    #[inline]
+    pub(super) fn touch(&self, position: usize, touch_value: impl FnOnce(&V)) {
+        if let Some(entry) = &self.entries[position] {
+            black_box((entry.hash, entry.since));
+            touch_value(&entry.value);
+        }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, position: usize) -> (&K, &V) {
+        let entry = self.entries[position].as_ref();
+        let entry = entry.expect("a held place has an entry");
+        (&entry.key, &entry.value)
     }
 
     #[inline]
@@ -122,7 +132,7 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
         let position = self.entries.len();
         self.entries.push_back(Some(Entry {
             hash,
-            since: Instant::now(),
+            since: *self.now.insert(Instant::now()),
             key,
             value,
         }));
@@ -166,18 +176,40 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
         self.take(0)
     }
 
-    /// Whether the oldest entry has waited long enough. This reads the clock and not the timer,
+    /// Call this at the start of each poll, since any amount of time may have passed.
+    #[inline]
+    pub(super) fn resume(&mut self) {
+        self.stride.interrupt();
+    }
+
+    /// Whether the oldest entry has waited long enough. This goes by the clock and not the timer,
     /// which cannot fire while a steady input keeps the thread busy.
     #[inline]
     pub(super) fn is_due(&mut self, cx: &mut Context<'_>) -> bool {
+        (self.stride.step() || self.wait.is_zero()) && self.is_due_now(cx)
+    }
+
+    fn is_due_now(&mut self, cx: &mut Context<'_>) -> bool {
         if self.changes.has_changed(cx) {
             self.wait = self.linger.get();
         }
-        self.deadline().is_some_and(|at| at <= Instant::now())
+        let Some(deadline) = self.deadline() else {
+            return false;
+        };
+        // Entries that are due together leave on one reading.
+        if self.now.is_some_and(|now| deadline <= now) {
+            return true;
+        }
+        let now = *self.now.insert(Instant::now());
+        if now < deadline {
+            self.stride.begin(now);
+        }
+        deadline <= now
     }
 
     /// Ready when the oldest entry is due.
     pub(super) fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.stride.interrupt();
         match self.deadline() {
             Some(deadline) => self.timer.poll_until(cx, deadline),
             None => Poll::Pending,

@@ -31,7 +31,7 @@ mod try_map;
 pub use self::ack_deadline::AckDeadline;
 pub use self::batch::Batch;
 pub use self::block_keys::BlockKeys;
-pub use self::compact::{Compact, Pick};
+pub use self::compact::{Compact, CompactRef, Pick};
 pub use self::filter::Filter;
 pub use self::filter_map::FilterMap;
 pub use self::flat_map::{FlatMap, FlatMapStream};

@@ -587,6 +587,43 @@ pub trait AloStream {
         Compact::new(Input::new(self), linger.into(), key, pick)
     }
 
+    /// As [`compact`](Self::compact), for a key that is part of the value, such as a `&str`. The
+    /// loser is acked at once, and the winner carries its own ack on.
+    ///
+    /// No key is copied or stored. `key` is called again on a held value for each comparison, so it
+    /// should be cheap, and must give the same key each time. A panic in it nacks the newcomer.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// use alo::Pick;
+    /// let topic = Topic::of([("ann".to_owned(), 1), ("ann".to_owned(), 2)]);
+    /// topic
+    ///     .source()
+    ///     .compact_ref(Duration::from_secs(1), |(user, _)| Some(user), |_, _| Pick::Right)
+    ///     .map(|(_, n)| n)
+    ///     .forward(out.clone())
+    ///     .await?;
+    /// assert_eq!((out.values(), topic.acked().len()), (vec![2], 2));
+    /// # Ok(()) }
+    /// ```
+    fn compact_ref<K, KF, P>(
+        self,
+        linger: impl Into<Live<Duration>>,
+        key: KF,
+        pick: P,
+    ) -> CompactRef<Self, Self::Value, KF, P>
+    where
+        Self: Sized,
+        K: Hash + Eq + ?Sized,
+        KF: Fn(&Self::Value) -> Option<&K>,
+        P: FnMut(&Self::Value, &Self::Value) -> Pick,
+    {
+        CompactRef::new(Input::new(self), linger.into(), key, pick)
+    }
+
     /// As [`compact`](Self::compact), but `reduce` merges the held value and the newcomer, and all the
     /// messages in a result share its outcome.
     ///

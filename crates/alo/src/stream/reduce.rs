@@ -112,6 +112,7 @@ where
 
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<T>>> {
         let mut this = self.project();
+        this.held.resume();
         loop {
             this.review(cx);
             let full = this.held.len() > this.bounds.0 || *this.messages > this.bounds.1;
