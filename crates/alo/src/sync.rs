@@ -1,5 +1,5 @@
-//! The types that `ack/lease.rs` and `watch.rs` synchronise with. `tests/loom` compiles those two
-//! files against its own version of this module.
+//! The types that `control/lease.rs` and `watch.rs` synchronise with. `tests/loom` compiles those
+//! two files against its own version of this module.
 
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 

@@ -1,6 +1,6 @@
 //! The ack that travels with each message, and the ways in which acks combine.
 
-mod lease;
+pub(crate) mod acknowledger;
 mod marks;
 mod node;
 mod recall;
@@ -10,12 +10,12 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-pub(crate) use self::lease::{Lease, Standing};
+use self::acknowledger::Acknowledger;
 use self::marks::Marks;
 use self::node::{Lineage, Node};
 pub use self::recall::Recall;
 pub use self::split::Split;
-use crate::adapter::{Acknowledger, Assignment};
+use crate::control::{Assignment, Lease, Standing};
 use crate::decorate::Context;
 use crate::{BoxError, Error, ErrorKind, Origin};
 

@@ -8,8 +8,8 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use super::split::Tally;
-use super::{Ack, Lease, Outcome, Target};
-use crate::adapter::Assignment;
+use super::{Ack, Outcome, Target};
+use crate::control::{Assignment, Lease};
 
 /// What a derived ack must know of its ancestors, copied so that no question walks the tree.
 #[derive(Clone, Default)]

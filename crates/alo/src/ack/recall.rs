@@ -3,9 +3,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use slab::Slab;
 
+use super::Ack;
 use super::node::{Lineage, Node};
-use super::{Ack, Lease, Standing};
-use crate::Control;
+use crate::control::{Control, Lease, Standing};
 
 /// A group of acks that can be taken back from wherever their messages are, as a deadline needs.
 #[derive(Debug)]

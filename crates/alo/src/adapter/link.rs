@@ -1,20 +1,8 @@
 use std::sync::Arc;
 
-use super::{Assignment, Drain, Intake};
-use crate::control::{Driver, Source};
+use super::Intake;
+use crate::control::{Assignment, Drain, Driver, Source, Status};
 use crate::{Control, Error, Partition};
-
-/// How a source stands with its broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Status {
-    /// Reaching the broker or joining the group, for the first time or again.
-    Connecting,
-    /// Connected.
-    Running,
-    /// Partitions are changing hands.
-    Rebalancing,
-}
 
 /// The adapter's end of a [`Control`].
 ///

@@ -3,10 +3,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Control;
 use super::source::SourceState;
+use super::{Control, Status};
 use crate::Error;
-use crate::adapter::Status;
 
 /// What a pipeline is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

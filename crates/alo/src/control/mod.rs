@@ -1,15 +1,23 @@
-//! The side channel to a stream's sources.
+//! The side channel to a stream's sources, and the state of each source and assignment.
+//!
+//! It knows nothing of acks or adapters: `ack` builds on it, and `adapter` on both.
 
+mod assignment;
+mod drain;
 mod health;
+mod lease;
 mod source;
+mod status;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::assignment::{Assignment, Hold, Progress, Supply};
+pub use self::drain::Drain;
 pub use self::health::{Health, State};
+pub(crate) use self::lease::{Lease, Standing};
 pub(crate) use self::source::{Driver, Source};
-use crate::ack::Standing;
-use crate::adapter::{Assignment, Drain};
+pub use self::status::Status;
 use crate::{Error, Watch};
 
 /// A handle to the sources of a stream. Back-pressure cannot block it, and it is cheap to clone.

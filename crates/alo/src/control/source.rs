@@ -7,9 +7,8 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use super::End;
-use crate::ack::Standing;
-use crate::adapter::{Assignment, Drain, Status, WeakAssignment};
+use super::assignment::WeakAssignment;
+use super::{Assignment, Drain, End, Standing, Status};
 use crate::decorate::Choice;
 use crate::watch::Signal;
 use crate::{Error, ErrorKind};

@@ -9,7 +9,7 @@
     reason = "only part of each file is modelled"
 )]
 
-#[path = "../../src/ack/lease.rs"]
+#[path = "../../src/control/lease.rs"]
 mod lease;
 mod sync;
 #[path = "../../src/watch.rs"]
@@ -22,6 +22,7 @@ use loom::future::block_on;
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use loom::thread::spawn;
 
+use self::control::Source;
 use self::lease::{Lease, Standing};
 use self::watch::{Signal, Watch};
 

@@ -5,9 +5,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::{Lease, Source, Standing};
 use crate::Partition;
-use crate::ack::{Lease, Standing};
-use crate::control::Source;
 
 /// One tenure of one partition or queue by one source.
 ///
@@ -59,7 +58,7 @@ pub struct Progress {
 }
 
 impl Assignment {
-    pub(super) fn new(source: Arc<Source>, partition: Partition) -> Self {
+    pub(crate) fn new(source: Arc<Source>, partition: Partition) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Self(Arc::new(Inner {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
@@ -181,7 +180,7 @@ impl Assignment {
         &self.0.lease
     }
 
-    pub(super) fn downgrade(&self) -> WeakAssignment {
+    pub(crate) fn downgrade(&self) -> WeakAssignment {
         WeakAssignment(Arc::downgrade(&self.0))
     }
 }
@@ -219,7 +218,7 @@ impl WeakAssignment {
         self.0.upgrade().map(Assignment)
     }
 
-    pub(super) fn is_alive(&self) -> bool {
+    pub(crate) fn is_alive(&self) -> bool {
         self.0.strong_count() > 0
     }
 }

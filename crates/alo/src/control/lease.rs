@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::control::Source;
+use super::Source;
 use crate::sync::{AtomicU8, AtomicU64};
 
 /// It only ever moves down this list.
@@ -87,7 +87,7 @@ impl Lease {
         self.0.started.0.load(SeqCst) != finished
     }
 
-    pub(super) fn address(&self) -> usize {
+    pub(crate) fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 }

@@ -1,0 +1,37 @@
+use super::Outcome;
+use crate::control::Assignment;
+
+/// Hears the outcomes of a source's messages, each told apart by a token of the source's choice.
+pub trait Acknowledger: Send + Sync + 'static {
+    /// Called exactly once for each ack, from any thread. It must not block.
+    ///
+    /// Unless [`Link::recover_from_nacks`] was called, a nack must call [`Link::fail`] before this
+    /// returns. A release must lead to the message being delivered again; a source that rewinds
+    /// for it [revokes](Assignment::revoke) before this returns, so that no later message overtakes it.
+    ///
+    /// [`Link::recover_from_nacks`]: crate::adapter::Link::recover_from_nacks
+    /// [`Link::fail`]: crate::adapter::Link::fail
+    fn settle(&self, token: u64, outcome: Outcome);
+
+    /// The assignment that the message was delivered under, always the same for one token. With
+    /// `None`, the message has no origin and is always current.
+    fn assignment(&self, token: u64) -> Option<&Assignment>;
+
+    /// The message's offset or delivery number.
+    fn position(&self, token: u64) -> u64 {
+        token
+    }
+
+    /// Whether the broker says that it has delivered the message before. A source that delivers a
+    /// message again within one assignment must say so, or a window takes it for a late one.
+    fn is_redelivered(&self, token: u64) -> bool {
+        let _ = token;
+        false
+    }
+
+    /// Whether the message came back through a retry or shaping queue.
+    fn is_retry(&self, token: u64) -> bool {
+        let _ = token;
+        false
+    }
+}
