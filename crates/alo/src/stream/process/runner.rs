@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::MutexGuard;
 
@@ -10,6 +10,9 @@ use super::shared::{Shared, State};
 use super::work::{Deliver, Job};
 use crate::ack::call_in;
 use crate::{BoxError, Control, Error, ErrorKind, decorate};
+
+/// With this many handlers waiting, several are likely to end together.
+const CROWD: usize = 512;
 
 /// A handler's future, in a box that is used again for the next one.
 pub(super) type Slot<Fut> = Pin<Box<Option<Fut>>>;
@@ -36,10 +39,23 @@ impl<K, J: Job, U, H> Runner<K, J, U, H> {
     #[inline(always)]
     pub(super) fn unlock_to_start(&self, state: MutexGuard<'_, State<K, J, J::Acks, U>>) {
         if State::unlock(state) && self.has_peers {
-            // tokio keeps the task that was woken last for this thread, where a handler that
-            // computes for long would hold it up. An empty task takes that place.
-            tokio::spawn(async {});
+            share_woken_task();
         }
+    }
+
+    /// As [`unlock_to_start`](Self::unlock_to_start), on the task of a handler that has waited.
+    ///
+    /// Among many such handlers, others end at the same moment. The operator is then woken from
+    /// the back of this thread's queue, once for all of them.
+    pub(super) fn unlock_to_go_on(&self, mut state: MutexGuard<'_, State<K, J, J::Acks, U>>) {
+        let in_crowd = self.has_peers && state.suspended.len() >= CROWD;
+        let Some(operator) = state.operator.take_if(|_| in_crowd) else {
+            return self.unlock_to_start(state);
+        };
+        State::unlock(state);
+        let operator = WakeOnDrop(operator.waker);
+        tokio::spawn(async move { drop(operator) });
+        share_woken_task();
     }
 
     /// Starts a job, unless it is no longer current.
@@ -77,6 +93,21 @@ impl<K, J: Job, U, H> Runner<K, J, U, H> {
             self.control.fail(Error::new(ErrorKind::Panic, text));
             State::close(&self.shared);
         }
+    }
+}
+
+/// tokio keeps the task that was woken last for this thread, where a handler that computes for long
+/// would hold it up. An empty task takes that place, and the other goes to the back of the queue.
+fn share_woken_task() {
+    tokio::spawn(async {});
+}
+
+/// Wakes its task also if the runtime shuts down first.
+struct WakeOnDrop(Waker);
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        self.0.wake_by_ref();
     }
 }
 

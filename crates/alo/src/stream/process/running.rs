@@ -139,7 +139,7 @@ impl<K, J: Job, U, H, Fut> Resumed<K, J, U, H, Fut> {
             State::unlock(state);
             return None;
         };
-        runner.unlock_to_start(state);
+        runner.unlock_to_go_on(state);
         let (acks, context) = match runner.start(job, &mut self.future, cx) {
             Started::Waiting(acks, context) => (acks, context),
             Started::Ended(results) => {
