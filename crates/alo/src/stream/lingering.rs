@@ -21,9 +21,9 @@ pub(super) struct Lingering<K, V> {
     /// Oldest first. An entry taken out of turn leaves a `None`, never at the front.
     entries: VecDeque<Option<Entry<K, V>>>,
     /// The serial number of the front entry.
-    first: usize,
-    /// Serial numbers, by the hash of their key.
-    index: HashTable<usize>,
+    first: u32,
+    /// Serial numbers, by the hash of their key. They are short so that more fit in the cache.
+    index: HashTable<u32>,
     hasher: RandomState,
     linger: Live<Duration>,
     wait: Duration,
@@ -34,11 +34,13 @@ pub(super) struct Lingering<K, V> {
     stride: Stride,
 }
 
+/// In this order, so that [`Lingering::touch`] reaches both of its ends.
+#[repr(C)]
 struct Entry<K, V> {
     hash: u64,
-    since: Instant,
     key: K,
     value: V,
+    since: Instant,
 }
 
 /// Where a key is or would go. It is good until the next change.
@@ -88,11 +90,11 @@ impl<K, V> Lingering<K, V> {
     #[inline]
     pub(super) fn find_by(&self, hash: u64, same: impl Fn(&K, &V) -> bool) -> Place {
         let found = self.index.find(hash, |&serial| {
-            let entry = self.entries[serial.wrapping_sub(self.first)].as_ref();
+            let entry = self.entries[serial.wrapping_sub(self.first) as usize].as_ref();
             entry.is_some_and(|entry| entry.hash == hash && same(&entry.key, &entry.value))
         });
         match found {
-            Some(&serial) => Place::Held(serial.wrapping_sub(self.first)),
+            Some(&serial) => Place::Held(serial.wrapping_sub(self.first) as usize),
             None => Place::Free(hash),
         }
     }
@@ -101,7 +103,7 @@ impl<K, V> Lingering<K, V> {
     #[inline]
     pub(super) fn guess(&self, hash: u64) -> Option<usize> {
         let serial = self.index.find(hash, |_| true)?;
-        Some(serial.wrapping_sub(self.first))
+        Some(serial.wrapping_sub(self.first) as usize)
     }
 
     /// Reads an entry into the processor's cache. `touch_value` should read a word of the value.
@@ -143,17 +145,18 @@ impl<K, V> Lingering<K, V> {
     #[inline]
     fn index_entry(&mut self, position: usize, hash: u64) {
         let (entries, first) = (&self.entries, self.first);
-        let hash_of = |serial: &usize| {
-            let entry = entries[serial.wrapping_sub(first)].as_ref();
+        let hash_of = |serial: &u32| {
+            let entry = entries[serial.wrapping_sub(first) as usize].as_ref();
             entry.map_or(0, |entry| entry.hash)
         };
+        let position = u32::try_from(position).expect("fewer than 2^31 keys linger");
         (self.index).insert_unique(hash, first.wrapping_add(position), hash_of);
     }
 
     #[inline]
     pub(super) fn take(&mut self, position: usize) -> Option<(K, V)> {
         let entry = self.entries.get_mut(position)?.take()?;
-        let serial = self.first.wrapping_add(position);
+        let serial = self.first.wrapping_add(position as u32);
         if let Ok(found) = self.index.find_entry(entry.hash, |&other| other == serial) {
             found.remove();
         }

@@ -36,9 +36,9 @@ pub(super) struct Compactor<S, T, K, P> {
     /// Messages that have not met `held` yet.
     read: VecDeque<Newcomer<K, T>>,
     held: Lingering<K, Alo<T>>,
-    /// The group's losers. An ack is an atomic write, which waits for every write before it. This
-    /// is empty between two polls.
-    losers: Vec<Ack>,
+    /// The group's losers, empty between two polls. They are taken apart because an ack is an
+    /// atomic write, which would wait for the writes of each drop.
+    losers: (Vec<T>, Vec<Ack>),
     pick: P,
     max_keys: Live<usize>,
     bound: usize,
@@ -53,7 +53,7 @@ impl<S: AloStream, T, K, P> Compactor<S, T, K, P> {
             input,
             read: VecDeque::new(),
             held: Lingering::new(linger),
-            losers: Vec::new(),
+            losers: (Vec::new(), Vec::new()),
             pick,
             max_keys: Live::new(DEFAULT_MAX_KEYS),
             bound: DEFAULT_MAX_KEYS,
@@ -219,12 +219,18 @@ impl<S: AloStream<Value = T>, T, K, P: FnMut(&T, &T) -> Pick> Projected<'_, S, T
             Ok(Pick::Right | Pick::Either) => std::mem::replace(left, right),
             Err(panic) => return right.nack(panic),
         };
-        self.losers.push(loser.into_parts().1);
+        let (value, ack) = loser.into_parts();
+        self.losers.0.push(value);
+        self.losers.1.push(ack);
     }
 
     #[inline(never)]
     fn ack_losers(&mut self) {
-        self.compacted.increment(self.losers.len() as u64);
-        self.losers.drain(..).for_each(Ack::ack);
+        let (values, acks) = self.losers;
+        if !acks.is_empty() {
+            self.compacted.increment(acks.len() as u64);
+            values.clear();
+            acks.drain(..).for_each(Ack::ack);
+        }
     }
 }
