@@ -28,7 +28,7 @@ impl Stride {
         self.left == 0
     }
 
-    /// Starts the next stride at the reading that a step asked for.
+    /// Starts the next stride at a reading.
     pub(crate) fn begin(&mut self, now: Instant) {
         let is_quick = self
             .last

@@ -20,6 +20,7 @@ use super::timeline::{Mode, Now, Rules, Timeline};
 use super::{Millis, Window};
 use crate::adapter::Assignment;
 use crate::stream::Input;
+use crate::stride::Stride;
 use crate::timer::Timer;
 use crate::{Alo, AloStream, Control, End, Error, ErrorKind, Live, Watch};
 
@@ -41,6 +42,9 @@ struct Driver<T, V, K> {
     clock: Clock,
     began: Instant,
     now: Now,
+    stride: Stride,
+    /// Whether an event has been given a steady time that was read before it came.
+    is_stale: bool,
     next_look: Millis,
     /// Whether empty windows give results.
     on_schedule: bool,
@@ -85,6 +89,8 @@ impl<S: AloStream, T, V, K> Windows<S, T, V, K> {
                 time_of_day: Millis::MIN,
                 steady: 0,
             },
+            stride: Stride::default(),
+            is_stale: false,
             next_look: 0,
             on_schedule: settings.wall_clock && key.is_none(),
             changes: limits.fold(changes, Watch::value),
@@ -115,15 +121,37 @@ impl<S: AloStream, T, V, K> Windows<S, T, V, K> {
 
 impl<T, V, K: Hash + Eq + Clone> Driver<T, V, K> {
     fn read_clocks(&mut self) -> Now {
+        let instant = Instant::now();
+        self.stride.begin(instant);
+        let steady = (instant - self.began).as_millis() as Millis;
+        let before = std::mem::replace(&mut self.now.steady, steady);
+        if std::mem::take(&mut self.is_stale) && steady > before {
+            self.open.timeline.postdate(before, steady);
+        }
+        self.read_time_of_day();
+        self.now
+    }
+
+    fn read_time_of_day(&mut self) {
         let time_of_day = to_millis((self.clock)()).unwrap_or(0);
-        self.now = Now {
-            // A clock that is set back must not open windows again.
-            time_of_day: match self.open.timeline.rules.mode {
-                Mode::EventTime => time_of_day,
-                Mode::WallClock | Mode::Arrival => time_of_day.max(self.now.time_of_day),
-            },
-            steady: self.began.elapsed().as_millis() as Millis,
+        // A clock that is set back must not open windows again.
+        self.now.time_of_day = match self.open.timeline.rules.mode {
+            Mode::EventTime => time_of_day,
+            Mode::WallClock | Mode::Arrival => time_of_day.max(self.now.time_of_day),
         };
+    }
+
+    /// Events in quick succession share a reading, except of a time of day that decides their
+    /// windows.
+    #[inline]
+    fn time_event(&mut self) -> Now {
+        if self.stride.step() {
+            return self.read_clocks();
+        }
+        self.is_stale = true;
+        if self.open.timeline.rules.mode != Mode::EventTime {
+            self.read_time_of_day();
+        }
         self.now
     }
 
@@ -231,7 +259,11 @@ impl<T, V, K: Hash + Eq + Clone> Driver<T, V, K> {
     ) -> Poll<()> {
         let can_take = (self.open.late.poll_ready(cx, &self.open.survey.control)).is_ready();
         let next = (can_take && self.has_room()).then(|| input.as_mut().poll_recv(cx));
-        let now = self.read_clocks();
+        let now = if matches!(next, Some(Poll::Ready(Some(_)))) {
+            self.time_event()
+        } else {
+            self.read_clocks()
+        };
         match next {
             Some(Poll::Ready(Some(event))) => {
                 self.open.admit(event, now);
@@ -265,6 +297,7 @@ impl<S: AloStream<Value = T>, T, V, K: Hash + Eq + Clone> AloStream for Windows<
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<Window<V, K>>>> {
         let this = self.project();
         let (mut input, driver) = (this.input, this.driver);
+        driver.stride.interrupt();
         loop {
             while driver.changes.has_changed(cx) {
                 driver.read_clocks();

@@ -57,6 +57,8 @@ struct Lane {
     replaying: bool,
     joined: Now,
     heard: Millis,
+    /// Whether it has had an event since it was last [postdated](Timeline::postdate).
+    has_spoken: bool,
     /// The newest believable time, and when it came.
     newest: Option<(Millis, Millis)>,
     /// Whether nothing more was on its way when the sources were last asked.
@@ -98,6 +100,7 @@ impl Timeline {
             replaying: true,
             joined: now,
             heard: now.steady,
+            has_spoken: false,
             newest: None,
             drained: false,
             from_start: false,
@@ -125,6 +128,20 @@ impl Timeline {
         (self.lanes.entry(lane)).and_modify(|lane| lane.heard = now.steady);
     }
 
+    /// Events that were given the steady time `from` may have come as late as `to`. Too early a
+    /// time would let their lanes count as quiet too soon.
+    pub(super) fn postdate(&mut self, from: Millis, to: Millis) {
+        for lane in self.lanes.values_mut() {
+            // Or a silent lane would be carried from each reading to the next.
+            if !std::mem::take(&mut lane.has_spoken) {
+                continue;
+            }
+            let newest = lane.newest.as_mut().map(|(_, at)| at);
+            let times = newest.into_iter().chain([&mut lane.heard]);
+            times.filter(|at| **at == from).for_each(|at| *at = to);
+        }
+    }
+
     /// Takes in an event of a lane that has joined. One that comes `again` is never late.
     pub(super) fn place(&mut self, lane: LaneId, time: Millis, again: bool, now: Now) -> Place {
         let Rules { grid, mode, .. } = self.rules;
@@ -148,6 +165,7 @@ impl Timeline {
         // An event that cannot move the progress must not keep its lane from being quiet.
         if believable || mode != Mode::EventTime {
             (lane.heard, lane.drained) = (now.steady, false);
+            lane.has_spoken = true;
         }
         let shown = time.min(now.time_of_day);
         if believable && lane.newest.is_none_or(|(newest, _)| shown > newest) {

@@ -102,6 +102,36 @@ async fn a_retry_is_never_late() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_time_for_which_an_event_was_blocked_is_no_silence() {
+    for quick in 40..44 {
+        let topic = Topic::new();
+        send(&topic, 0, &vec![1; quick]);
+        topic.send(2);
+        let source = (topic.source()).inspect(|event| block_for(secs(60 * u64::from(*event == 2))));
+        let mut windows = tens(source).collect();
+        assert_eq!(watch(&mut windows, 60_500).await, []);
+        assert_eq!(watch(&mut windows, 20_000).await.len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_partition_falls_quiet_beside_one_that_blocks_between_bursts() {
+    let (broker, source) = Broker::new();
+    let (silent, busy) = (broker.assign("silent"), broker.assign("busy"));
+    broker.deliver(&silent, [1]);
+    silent.set_supply(alo::adapter::Supply::Drained);
+    broker.deliver(&busy, (0..1000).map(|n| n / 10));
+    let (mut seen, began) = (0, tokio::time::Instant::now());
+    let source = source.inspect(|_| {
+        seen += 1;
+        block_for(secs(u64::from(seen % 40 == 0)));
+    });
+    let first = tens(source).collect().recv().await.unwrap().unwrap();
+    assert!(began.elapsed() < secs(10), "{:?}", began.elapsed());
+    first.ack();
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_paused_source_is_not_quiet() {
     let topic = Topic::new();
     topic.send(1);

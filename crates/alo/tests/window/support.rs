@@ -38,6 +38,12 @@ pub(crate) fn clock_from(second: i64) -> impl FnMut() -> SystemTime + Send + 'st
     move || at(second) + began.elapsed()
 }
 
+/// On a paused clock, takes this long without yielding, as a computation does.
+pub(crate) fn block_for(time: Duration) {
+    // The clock moves at the first poll.
+    let _ = futures::FutureExt::now_or_never(tokio::time::advance(time));
+}
+
 /// Windows of 10 s in event time.
 pub(crate) fn tens<S: AloStream<Value = i64>>(stream: S) -> Builder<S, i64> {
     stream.window(secs(10)).time(|second| at(*second))
