@@ -32,7 +32,13 @@ impl Member {
 }
 
 /// The acknowledger of one run of records. A record's token is its index in the chunk.
+///
+/// The alignment keeps the fields, which any thread reads, off the cache line of the `Arc`'s count.
+#[repr(align(64))]
 pub(super) struct Tracker {
+    /// These two are the tenure's, copied because operators ask for them for each record.
+    assignment: Assignment,
+    is_retry: bool,
     member: Arc<Member>,
     tenure: Arc<Tenure>,
     slots: Arc<Slots>,
@@ -44,6 +50,8 @@ pub(super) struct Tracker {
 impl Tracker {
     pub(super) fn new(member: &Arc<Member>, run: &Run) -> Arc<Self> {
         Arc::new(Self {
+            assignment: run.tenure.assignment.clone(),
+            is_retry: !run.tenure.role.is_main(),
             member: Arc::clone(member),
             tenure: Arc::clone(&run.tenure),
             slots: Arc::clone(&run.slots),
@@ -93,7 +101,7 @@ impl Acknowledger for Tracker {
 
     #[inline]
     fn assignment(&self, _: u64) -> Option<&Assignment> {
-        Some(&self.tenure.assignment)
+        Some(&self.assignment)
     }
 
     fn position(&self, token: u64) -> u64 {
@@ -102,7 +110,7 @@ impl Acknowledger for Tracker {
 
     #[inline]
     fn is_retry(&self, _: u64) -> bool {
-        !self.tenure.role.is_main()
+        self.is_retry
     }
 
     #[inline]

@@ -1,16 +1,20 @@
 //! What has become of each record of one chunk. Acks write here from any thread, without a lock.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+/// A verdict takes two bits, so that one atomic write both records and counts it.
+const PER_WORD: usize = 32;
+const LOW_BITS: u64 = 0x5555_5555_5555_5555;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     /// Not handed out, or not settled.
-    Open,
-    Done,
-    Released,
+    Open = 0b00,
+    Done = 0b01,
+    Released = 0b10,
     /// Nacked, and not made good by a retry, a dead letter or a skip.
-    Failed,
+    Failed = 0b11,
 }
 
 #[derive(Debug)]
@@ -19,32 +23,36 @@ pub(crate) struct Slots {
     /// Every offset, if compaction, transactions or skipping left gaps.
     sparse: Option<Box<[i64]>>,
     pub(crate) epoch: i32,
-    verdicts: Box<[AtomicU8]>,
-    /// Written by the stream alone.
-    handed_out: AtomicUsize,
-    /// Each is raised after its verdict is written, so a count never runs ahead of the verdicts.
-    done: AtomicUsize,
-    not_done: AtomicUsize,
+    len: usize,
+    verdicts: Box<[AtomicU64]>,
+    handed_out: HandedOut,
 }
+
+/// Written by the stream alone, and on a cache line that acks on other threads do not read.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+struct HandedOut(AtomicUsize);
 
 impl Slots {
     /// `offsets` must rise, and not be empty.
     pub(crate) fn new(offsets: impl ExactSizeIterator<Item = i64> + Clone, epoch: i32) -> Self {
         let first = offsets.clone().next().unwrap_or_default();
         let dense = offsets.clone().zip(first..).all(|(is, due)| is == due);
+        let len = offsets.len();
         Self {
             first,
             epoch,
-            verdicts: (0..offsets.len()).map(|_| AtomicU8::new(0)).collect(),
+            len,
+            verdicts: (0..len.div_ceil(PER_WORD))
+                .map(|_| AtomicU64::new(0))
+                .collect(),
             sparse: (!dense).then(|| offsets.collect()),
-            handed_out: AtomicUsize::new(0),
-            done: AtomicUsize::new(0),
-            not_done: AtomicUsize::new(0),
+            handed_out: HandedOut::default(),
         }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.verdicts.len()
+        self.len
     }
 
     pub(crate) fn offset(&self, index: usize) -> i64 {
@@ -57,30 +65,27 @@ impl Slots {
     /// Records are handed out in order.
     #[inline]
     pub(crate) fn hand_out(&self, index: usize) {
-        self.handed_out.store(index + 1, Release);
+        self.handed_out.0.store(index + 1, Release);
     }
 
     pub(crate) fn handed_out(&self) -> usize {
-        self.handed_out.load(Acquire)
+        self.handed_out.0.load(Acquire)
     }
 
     /// Called once for each record that was handed out.
     #[inline]
     pub(crate) fn settle(&self, index: usize, verdict: Verdict) {
-        self.verdicts[index].store(verdict as u8, Release);
-        match verdict {
-            Verdict::Done => self.done.fetch_add(1, AcqRel),
-            _ => self.not_done.fetch_add(1, AcqRel),
-        };
+        let bits = (verdict as u64) << shift(index);
+        self.verdicts[index / PER_WORD].fetch_or(bits, AcqRel);
     }
 
     pub(crate) fn verdicts(&self) -> impl Iterator<Item = (i64, Verdict)> {
-        let all = self.verdicts.iter().enumerate();
-        all.map(|(index, verdict)| {
-            let verdict = match verdict.load(Acquire) {
-                0 => Verdict::Open,
-                1 => Verdict::Done,
-                2 => Verdict::Released,
+        (0..self.len).map(|index| {
+            let word = self.verdicts[index / PER_WORD].load(Acquire);
+            let verdict = match (word >> shift(index)) & 0b11 {
+                0b00 => Verdict::Open,
+                0b01 => Verdict::Done,
+                0b10 => Verdict::Released,
                 _ => Verdict::Failed,
             };
             (self.offset(index), verdict)
@@ -88,12 +93,53 @@ impl Slots {
     }
 
     pub(crate) fn unfinished(&self) -> usize {
-        self.len() - self.done.load(Acquire)
+        self.len - self.count(|low, high| low & !high)
     }
 
     /// Handed out and not settled.
     pub(crate) fn pending(&self) -> usize {
-        let settled = self.done.load(Acquire) + self.not_done.load(Acquire);
+        let settled = self.count(|low, high| low | high);
         self.handed_out().saturating_sub(settled)
+    }
+
+    /// How many verdicts pass `test`, which gets the low and the high bits of a word of them.
+    fn count(&self, test: impl Fn(u64, u64) -> u64) -> usize {
+        let words = self.verdicts.iter().map(|word| word.load(Acquire));
+        let passed = words.map(|word| test(word, word >> 1) & LOW_BITS);
+        passed.map(|bits| bits.count_ones() as usize).sum()
+    }
+}
+
+#[inline]
+fn shift(index: usize) -> usize {
+    2 * (index % PER_WORD)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn verdicts_keep_their_places_and_are_counted_across_words() {
+        const LEN: usize = 2 * PER_WORD + 3;
+        let slots = Slots::new((0..LEN).map(|index| 100 + index as i64), 0);
+        let kinds = [
+            Verdict::Done,
+            Verdict::Released,
+            Verdict::Open,
+            Verdict::Failed,
+            Verdict::Done,
+        ];
+        let given: Vec<_> = (100..).zip(kinds.into_iter().cycle()).take(LEN).collect();
+        slots.hand_out(LEN - 1);
+        for (index, (_, verdict)) in given.iter().enumerate() {
+            if *verdict != Verdict::Open {
+                slots.settle(index, *verdict);
+            }
+        }
+        let count = |kind| given.iter().filter(|(_, verdict)| *verdict == kind).count();
+        assert_eq!(slots.verdicts().collect::<Vec<_>>(), given);
+        assert_eq!(slots.pending(), count(Verdict::Open));
+        assert_eq!(slots.unfinished(), LEN - count(Verdict::Done));
     }
 }
