@@ -109,9 +109,47 @@ fn operators(c: &mut Criterion) {
     measure(c, "ack_deadline", |s| s.ack_deadline(SECOND * 60));
 }
 
+/// A value with a string of its own, as a decoded record has.
+struct Visit {
+    user: String,
+}
+
+/// 100,000 users in no order, so that their keys outgrow the processor's nearest caches.
+fn visits(numbers: Numbers) -> impl AloStream<Value = Visit> {
+    numbers.map(|n| {
+        let mixed = n.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let user = (mixed ^ (mixed >> 32)) % 100_000;
+        Visit {
+            user: format!("user-{user}"),
+        }
+    })
+}
+
+fn owned(visit: &Visit) -> Option<String> {
+    Some(visit.user.clone())
+}
+
+fn borrowed(visit: &Visit) -> Option<&str> {
+    Some(&visit.user)
+}
+
+/// The first case is the floor of the others: it makes each value and drops it.
+#[rustfmt::skip]
+fn string_keys(c: &mut Criterion) {
+    const SECOND: Duration = Duration::from_secs(1);
+    let either = |_: &Visit, _: &Visit| Pick::Either;
+    let pass = |visit: Visit| async move { Ok::<_, Infallible>(visit) };
+
+    measure(c, "strings: run", visits);
+    measure(c, "strings: compact", |s| visits(s).compact(SECOND, owned, either));
+    measure(c, "strings: compact_ref", |s| visits(s).compact_ref(SECOND, borrowed, either));
+    measure(c, "strings: process_by_key", |s| visits(s).process_by_key(256, owned, pass));
+    measure(c, "strings: process_by_key_ref", |s| visits(s).process_by_key_ref(256, borrowed, pass));
+}
+
 criterion_group! {
     name = benches;
     config = Criterion::default().warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(1)).sample_size(20);
-    targets = operators
+    targets = operators, string_keys
 }
 criterion_main!(benches);
