@@ -120,3 +120,28 @@ async fn distinct_keys_leave_compact_flat() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn borrowed_keys_allocate_nothing_for_a_message() {
+    const MESSAGES: u64 = 100_000;
+    let names: Vec<_> = (0..5_000).map(|n| format!("user-{n:04}")).collect();
+    let (source, tally) = numbers(MESSAGES);
+    let names = &*names.leak();
+    let before = ALLOCATIONS.get();
+    source
+        .map(|n| names[n as usize % names.len()].as_str())
+        .process_by_key_ref(256, |name| Some(*name), async |name| anyhow::Ok(name))
+        .compact_ref(
+            Duration::from_secs(1),
+            |name| Some(*name),
+            |_, _| Pick::Right,
+        )
+        .map(drop)
+        .run()
+        .await
+        .unwrap();
+    assert_eq!(tally.acked.load(Relaxed), MESSAGES);
+    // One copy for each key that is in flight at the peak, and the growth of the tables.
+    let allocations = ALLOCATIONS.get() - before;
+    assert!(allocations < MESSAGES / 20, "{allocations}");
+}

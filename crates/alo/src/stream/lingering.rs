@@ -179,7 +179,7 @@ impl<K, V> Lingering<K, V> {
         self.take(0)
     }
 
-    /// Call this at the start of each poll, since any amount of time may have passed.
+    /// Says that any amount of time may have passed, as it may have at the start of each poll.
     #[inline]
     pub(super) fn resume(&mut self) {
         self.stride.interrupt();

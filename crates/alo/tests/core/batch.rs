@@ -104,3 +104,20 @@ async fn at_the_bound_on_open_batches_the_oldest_closes_early() {
     let _running = start(flushed.max_messages(3).run()).await;
     assert_eq!(topic.acked(), [1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_linger_holds_under_an_input_that_blocks() {
+    let slow = open(0..100).source().inspect(|_| block_for(ms(10)));
+    let mut batches = slow.batch(1000, ms(100));
+    assert_eq!(next(&mut batches).await.value().len(), 11);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_input_that_turns_slow_overruns_the_linger_by_16_messages_at_most() {
+    for quick in 100..116 {
+        let source = open(0..200).source();
+        let slow = source.inspect(|n| block_for(if *n < quick { ms(0) } else { HOUR }));
+        let batch = next(&mut slow.batch(1000, secs(1))).await;
+        assert!((quick + 1..=quick + 16).contains(&batch.value().len()));
+    }
+}

@@ -198,3 +198,50 @@ async fn an_input_of_many_keys_that_is_always_ready_does_not_keep_the_thread() {
     next(&mut winners).await.ack();
     assert!(futures::poll!(std::pin::pin!(winners.recv())).is_pending());
 }
+
+#[tokio::test(start_paused = true)]
+async fn borrowed_keys_give_the_same_winners_and_ack_the_losers_at_once() {
+    for keys in [3, MANY] {
+        let round = |round| (0..keys).map(move |key| (key.to_string(), round));
+        let topic = open(round(1).chain(round(3)).chain(round(2)));
+        let mut winners = topic.source().compact_ref(
+            HOUR,
+            |m| Some(m.0.as_str()),
+            |left, right| {
+                if left.1 > right.1 {
+                    Pick::Left
+                } else {
+                    Pick::Right
+                }
+            },
+        );
+        assert!(tokio::time::timeout(secs(1), winners.recv()).await.is_err());
+        assert!(topic.acked().into_iter().eq(round(1).chain(round(2))));
+
+        winners.control().stop();
+        assert!(collect(winners).await.into_iter().eq(round(3)));
+        assert!(topic.remaining().is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn borrowed_keys_with_the_same_hash_are_kept_apart() {
+    let topic = Topic::of([(1, 'a'), (2, 'b'), (1, 'c')].map(|(key, m)| (Colliding(key), m)));
+    let winners = (topic.source()).compact_ref(HOUR, |m| Some(&m.0), |_, _| Pick::Right);
+    assert_eq!(collect(winners.map(|m| m.1)).await, ['c', 'b']);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_the_key_of_a_held_message_nacks_the_newcomer() {
+    let (topic, has_newcomer) = (Topic::of([("a", 1), ("a", 2)]), std::cell::Cell::new(false));
+    let winners = topic.source().skip_nacks().compact_ref(
+        HOUR,
+        |m| {
+            assert!(!has_newcomer.replace(m.1 == 2));
+            Some(m.0)
+        },
+        newest,
+    );
+    assert_eq!(collect(winners).await, [("a", 1)]);
+    assert_eq!(topic.nacked(), [("a", 2)]);
+}

@@ -79,6 +79,8 @@ async fn boxed_errors_and_static_strs_pass_every_operator_in_a_task_and_all_are_
             .process(1, boxed_error)
             .process_by_key(1, |m| Some(*m), boxed_error)
             .compact(HOUR, |m| Some(*m), |_, _| Pick::Either)
+            .process_by_key_ref(1, |m| Some(*m), boxed_error)
+            .compact_ref(HOUR, |m| Some(*m), |_, _| Pick::Either)
             .reduce_by_key(HOUR, |m| Some(*m), |a, _| a)
             .throttle(Rate::unlimited())
             .throttle_by_key(Rate::unlimited(), |m| Some(*m))

@@ -124,3 +124,24 @@ async fn a_live_limit_takes_effect_without_a_drain_and_keeps_key_order() {
         assert!(last.insert(n % 10, n) < Some(n));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn keys_with_the_same_hash_do_not_wait_for_each_other() {
+    let topic = Topic::of([(1, 30), (2, 20), (1, 1), (3, 10), (2, 2)]);
+    let handler = Calls::<(u32, u64)>::new().taking(|m| secs(m.1));
+    let handled = (topic.source()).process_by_key(9, |m| Some(Colliding(m.0)), handler);
+    assert_eq!(collect(handled.map(|m| m.1)).await, [10, 20, 2, 30, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn borrowed_keys_keep_their_order_while_their_copies_are_used_again() {
+    const KEYS: [&str; 5] = ["", "a", "ab", "b", "a long key"];
+    let topic = Topic::of((0..500).map(|n| (KEYS[n * n % 7 % 5].to_owned(), n as u64)));
+    let handler = Calls::<(String, u64)>::new().taking(|m| ms(1 + m.1 * 37 % 90));
+    let handled = (topic.source()).process_by_key_ref(4, |m| Some(m.0.as_str()), handler);
+    let mut last = HashMap::new();
+    for (key, n) in collect(handled.capacity(8)).await {
+        assert!(last.insert(key, n) < Some(n));
+    }
+    assert_eq!(topic.acked().len(), 500);
+}

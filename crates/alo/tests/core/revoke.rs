@@ -142,3 +142,22 @@ async fn work_stays_counted_through_splits_and_merges() {
     child.ack();
     assert!(!assignment.is_busy());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_waits_for_a_free_handler_is_held_and_then_released() {
+    let (topic, calls) = (open([500]), Calls::new());
+    let source = topic.source();
+    let mut handled = source.process_by_key(1, |n| Some(*n), calls.taking(|n| secs(*n)));
+    assert!(tokio::time::timeout(secs(1), handled.recv()).await.is_err());
+    topic.send_to(1, 1);
+    assert!(tokio::time::timeout(secs(1), handled.recv()).await.is_err());
+    let assignment = handled.control().assignments().remove(1);
+    assert!(handled.holds(&assignment) && !assignment.is_busy());
+
+    topic.revoke(1);
+    idle().await;
+    assert_eq!(
+        (calls.started.all(), topic.released()),
+        (vec![500], vec![1])
+    );
+}

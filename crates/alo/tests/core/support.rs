@@ -25,6 +25,20 @@ pub(crate) async fn idle() {
     sleep(ms(1)).await;
 }
 
+/// On a paused clock, takes this long without yielding, as a computation does.
+pub(crate) fn block_for(time: Duration) {
+    // The clock moves at the first poll.
+    let _ = futures::FutureExt::now_or_never(tokio::time::advance(time));
+}
+
+/// A key whose hash tells nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Colliding(pub(crate) u32);
+
+impl std::hash::Hash for Colliding {
+    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+}
+
 /// On a paused clock, turns a stall into a failure.
 pub(crate) async fn in_time<F: Future>(future: F) -> F::Output {
     let result = tokio::time::timeout(100 * HOUR, future).await;

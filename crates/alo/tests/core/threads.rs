@@ -48,6 +48,69 @@ async fn nor_does_it_when_the_pipeline_is_a_task() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_long_handler_among_quick_ones_holds_up_its_own_key_and_no_other() {
+    const ALL: usize = 6000;
+    const LONG: usize = 3000;
+    const SAME_KEY: [usize; 3] = [LONG, LONG + 1, LONG + 900];
+    for blocks in [true, false] {
+        let (others, log) = (Arc::new(AtomicUsize::new(0)), Log::new());
+        let (counted, seen) = (Arc::clone(&others), log.clone());
+        let handler = move |(_, n): (String, usize)| {
+            let others = Arc::clone(&counted);
+            async move {
+                let may_end = || n != LONG || others.load(SeqCst) == ALL - SAME_KEY.len();
+                while !blocks && !may_end() {
+                    tokio::task::yield_now().await;
+                }
+                compute_until(may_end).map(|()| n)
+            }
+        };
+        let key = |n| if SAME_KEY.contains(&n) { LONG } else { n };
+        let source = Topic::of((0..ALL).map(|n| (key(n).to_string(), n))).source();
+        let handled = source.process_by_key_ref(256, |(key, _)| Some(key.as_str()), handler);
+        let ended = handled.map(|n| {
+            if SAME_KEY.contains(&n) {
+                seen.push((n, others.load(SeqCst)));
+            } else {
+                others.fetch_add(1, SeqCst);
+            }
+        });
+        let result = tokio::time::timeout(secs(60), ended.run()).await;
+        result.expect("the others made no progress").unwrap();
+        assert_eq!(log.all(), SAME_KEY.map(|n| (n, ALL - SAME_KEY.len())));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_result_leaves_a_crowd_of_waiting_handlers_while_the_next_one_computes() {
+    const CROWD: usize = 1000;
+    let (gate, left) = (Arc::new(tokio::sync::Notify::new()), Log::new());
+    let (opened, seen, started) = (Arc::clone(&gate), left.clone(), Log::new());
+    let counted = started.clone();
+    let handler = move |n| {
+        counted.push(n);
+        let (gate, left) = (Arc::clone(&opened), seen.clone());
+        async move {
+            match n {
+                0 => gate.notified().await,
+                CROWD => compute_until(|| left.all() == [0])?,
+                _ => std::future::pending().await,
+            }
+            anyhow::Ok(n)
+        }
+    };
+    let (topic, out) = (open(0..=CROWD), left.clone());
+    let handled = topic.source().process(CROWD, handler);
+    let control = handled.control();
+    let task = tokio::spawn(handled.map(move |n| out.push(n)).run());
+    let all_are_read = || control.health().pending() == CROWD as u64 + 1;
+    compute_until(|| started.all().len() == CROWD && all_are_read()).unwrap();
+    gate.notify_one();
+    compute_until(|| topic.acked() == [0, CROWD]).unwrap();
+    task.abort();
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn handlers_use_every_thread() {
     let started = Arc::new(AtomicUsize::new(0));

@@ -110,6 +110,8 @@ impl<S: AloStream<Value = T>, T, K, P: FnMut(&T, &T) -> Pick> Compactor<S, T, K,
                     input_is_pending = this.poll_read(cx, keys).is_pending();
                 }
                 if this.read.len() > 1 {
+                    // A group is worth a reading of the clock.
+                    this.held.resume();
                     this.warm(keys);
                 }
                 continue;

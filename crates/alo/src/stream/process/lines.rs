@@ -18,6 +18,13 @@ pub(super) struct Turn {
     pub(super) serial: u64,
 }
 
+pub(super) enum Advance<K, J> {
+    /// The job that was next in line, with its serial number.
+    Next(u64, J),
+    /// No job was waiting, so the key has no line any more.
+    Closed(K),
+}
+
 /// Handlers that return at once need one line at a time, so one is kept outside the table.
 pub(super) struct Lines<K, J> {
     first: Option<Line<K, J>>,
@@ -63,30 +70,30 @@ impl<K, J> Lines<K, J> {
         if self.first.is_none() {
             self.first = Some(line);
         } else {
-            (self.others).insert_unique(turn.hash, line, |line| line.turn.hash);
+            let hash_of = |line: &Line<K, J>| line.turn.hash;
+            self.others.insert_unique(turn.hash, line, hash_of);
         }
     }
 
-    /// The line's next job. Without one the line is closed, and its key goes to `spent`.
+    /// Ends the line's turn, unless the line is gone.
     #[inline(always)]
-    pub(super) fn advance(&mut self, turn: Turn, spent: &mut Vec<K>) -> Option<(u64, J)> {
-        let closed = match &mut self.first {
+    pub(super) fn advance(&mut self, turn: Turn) -> Option<Advance<K, J>> {
+        let (serial, job) = match &mut self.first {
             Some(line) if line.turn == turn => {
-                if !line.behind.is_empty() {
-                    return line.behind.pop_front();
+                if line.behind.is_empty() {
+                    return Some(Advance::Closed(self.first.take()?.key));
                 }
-                self.first.take()?
+                line.behind.pop_front()?
             }
             _ => {
                 let found = self.others.find_entry(turn.hash, |line| line.turn == turn);
                 let mut line = found.ok()?;
-                if !line.get().behind.is_empty() {
-                    return line.get_mut().behind.pop_front();
+                if line.get().behind.is_empty() {
+                    return Some(Advance::Closed(line.remove().0.key));
                 }
-                line.remove().0
+                line.get_mut().behind.pop_front()?
             }
         };
-        spent.push(closed.key);
-        None
+        Some(Advance::Next(serial, job))
     }
 }

@@ -118,8 +118,8 @@ pub struct ProcessByKeyRef<S, T, U, K, KF> {
 impl<S: AloStream, T: Send + 'static, U: Send + 'static, K: Send + 'static, KF>
     ProcessByKeyRef<S, T, U, K, KF>
 {
-    pub(in crate::stream) fn new(mut inner: ProcessByKey<S, T, U, K, KF>) -> Self {
-        inner.pool.staging.reuses_keys = true;
+    pub(in crate::stream) fn new(inner: ProcessByKey<S, T, U, K, KF>) -> Self {
+        inner.pool.reuse_keys();
         Self { inner }
     }
 

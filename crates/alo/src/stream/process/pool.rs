@@ -20,8 +20,10 @@ use crate::adapter::Assignment;
 use crate::stream::{AloStream, Input};
 use crate::{Ack, Alo, BoxError, Control, Live, Watch};
 
-/// Jobs are handed over under one lock, this many at most.
-const HAND_OVER: usize = 512;
+/// While the input is ready, jobs are handed over this many at once. Each hand-over may wake a
+/// thread, so they grow with the pace.
+const MIN_HAND_OVER: usize = 256;
+const MAX_HAND_OVER: usize = 1024;
 
 /// The pool reads ahead as many jobs as it finished in this long. Fast handlers so get large
 /// hand-overs, and slow ones no long queue for an urgent message or a stop to wait behind.
@@ -39,9 +41,10 @@ pub(super) struct Pool<K, J, A, U> {
     start: Option<(Start, Bounds)>,
     monitor: Option<AbortHandle>,
     operator: &'static str,
-    pub(super) staging: Staging<K, J>,
+    staging: Staging<K, J>,
     out: VecDeque<Alo<U>>,
     room: usize,
+    hand_over: usize,
     input_ended: bool,
     pace: Pace,
 }
@@ -50,10 +53,8 @@ pub(super) struct Pool<K, J, A, U> {
 pub(super) struct Staging<K, J> {
     jobs: VecDeque<Arrival<K, J>>,
     hasher: RandomState,
-    /// Keys that the workers have finished with.
+    /// Keys to write over, if the pool [reuses](Pool::reuse_keys) them.
     pub(super) spent: Vec<K>,
-    /// Whether those are kept, to be written over.
-    pub(super) reuses_keys: bool,
 }
 
 impl<K, J> Default for Staging<K, J> {
@@ -62,7 +63,6 @@ impl<K, J> Default for Staging<K, J> {
             jobs: VecDeque::new(),
             hasher: RandomState::default(),
             spent: Vec::new(),
-            reuses_keys: false,
         }
     }
 }
@@ -138,6 +138,7 @@ impl<K: Eq + Send + 'static, J: Job, U: Send + 'static> Pool<K, J, J::Acks, U> {
             staging: Staging::default(),
             out: VecDeque::new(),
             room: 0,
+            hand_over: MIN_HAND_OVER,
             input_ended: false,
             pace: Pace::default(),
         }
@@ -172,6 +173,11 @@ impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
         if let Some((_, bounds)) = &mut self.start {
             bounds.capacity = Some(capacity);
         }
+    }
+
+    /// From now on, keys that are no longer needed come back in [`Staging::spent`].
+    pub(super) fn reuse_keys(&self) {
+        self.shared.lock().queue.reuse_keys();
     }
 
     pub(super) fn holds(&self, assignment: &Assignment) -> bool {
@@ -211,7 +217,7 @@ impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
         }
         loop {
             let mut input_pending = false;
-            while self.staging.jobs.len() < self.room.min(HAND_OVER) && !self.input_ended {
+            while self.staging.jobs.len() < self.room.min(self.hand_over) && !self.input_ended {
                 match poll_stage(cx, &mut self.staging) {
                     Poll::Ready(more) => self.input_ended = !more,
                     Poll::Pending => {
@@ -244,6 +250,7 @@ impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
         std::mem::swap(&mut state.done, &mut self.out);
         state.read_ahead = self.pace.record(std::mem::take(&mut state.finished), now);
         self.room = state.room();
+        self.hand_over = state.read_ahead.clamp(MIN_HAND_OVER, MAX_HAND_OVER);
 
         let wants_input = !pending && !self.input_ended;
         let verdict = if !self.out.is_empty() {
@@ -260,9 +267,6 @@ impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
             for_room: self.room == 0 && !self.input_ended,
         });
         State::unlock(state);
-        if !self.staging.reuses_keys {
-            self.staging.spent.clear();
-        }
         verdict
     }
 }

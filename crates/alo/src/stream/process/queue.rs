@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::lines::{Lines, Turn};
+use super::lines::{Advance, Lines, Turn};
 
 /// A job, and its key with the key's hash.
 pub(super) type Arrival<K, J> = (Option<(u64, K)>, J);
@@ -21,8 +21,8 @@ pub(super) struct KeyQueue<K, J> {
     /// Jobs that have not met the lines, oldest first. With two buffers, a hand-over is mostly a
     /// swap with the second.
     arrivals: [VecDeque<Arrival<K, J>>; 2],
-    /// Keys that are no longer needed, on their way back to the thread that allocated them.
-    spent: Vec<K>,
+    /// Keys that are no longer needed, if the operator wants them back.
+    spent: Option<Vec<K>>,
     next_serial: u64,
 }
 
@@ -39,7 +39,7 @@ impl<K, J> Default for KeyQueue<K, J> {
             ready: VecDeque::new(),
             behind: 0,
             arrivals: Default::default(),
-            spent: Vec::new(),
+            spent: None,
             next_serial: 0,
         }
     }
@@ -63,6 +63,17 @@ impl<K, J> KeyQueue<K, J> {
         ready.chain(behind.map(|(_, job)| job)).chain(arrivals)
     }
 
+    pub(super) fn reuse_keys(&mut self) {
+        self.spent.get_or_insert_default();
+    }
+
+    #[inline(always)]
+    fn spend(&mut self, key: K) {
+        if let Some(spent) = &mut self.spent {
+            spent.push(key);
+        }
+    }
+
     /// Takes all of `jobs`, and adds the spent keys to `keys`.
     pub(super) fn exchange(&mut self, jobs: &mut VecDeque<Arrival<K, J>>, keys: &mut Vec<K>) {
         let [_, newest] = &mut self.arrivals;
@@ -71,10 +82,8 @@ impl<K, J> KeyQueue<K, J> {
         } else {
             newest.append(jobs);
         }
-        if keys.is_empty() {
-            std::mem::swap(&mut self.spent, keys);
-        } else {
-            keys.append(&mut self.spent);
+        if let Some(spent) = &mut self.spent {
+            keys.append(spent);
         }
     }
 
@@ -101,7 +110,7 @@ impl<K, J> KeyQueue<K, J> {
             if let Some(line) = self.lines.of_key(hash, &key) {
                 line.behind.push_back((serial, job));
                 self.behind += 1;
-                self.spent.push(key);
+                self.spend(key);
                 continue;
             }
             let turn = Turn { hash, serial };
@@ -114,8 +123,10 @@ impl<K, J> KeyQueue<K, J> {
     #[inline(always)]
     pub(super) fn finish(&mut self, turn: Option<Turn>) {
         let Some(turn) = turn else { return };
-        let Some((serial, job)) = self.lines.advance(turn, &mut self.spent) else {
-            return;
+        let (serial, job) = match self.lines.advance(turn) {
+            Some(Advance::Next(serial, job)) => (serial, job),
+            Some(Advance::Closed(key)) => return self.spend(key),
+            None => return,
         };
         self.behind -= 1;
         // The older goes first: a busy key neither waits out the whole queue for each of its jobs

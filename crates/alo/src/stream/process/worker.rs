@@ -1,9 +1,4 @@
-//! Starts handlers.
-//!
-//! There is one worker task for each of the runtime's threads. A worker takes one job at a time,
-//! so a job that has not started is never stuck behind one that computes for long. It polls the
-//! handler once, in place: one that does not wait costs no task and no allocation, and one that
-//! does becomes a task of its own, which any thread can resume.
+//! The tasks that start handlers, and when each of them works, stands by or sleeps.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -17,7 +12,7 @@ use super::work::{Deliver, Job};
 use crate::BoxError;
 
 /// A worker yields to the runtime after this many jobs or this long, whichever comes first.
-const STINT_JOBS: u32 = 512;
+const STINT_JOBS: u32 = 1024;
 const STINT: Duration = Duration::from_micros(200);
 
 /// Handlers faster than this are left to one worker.
