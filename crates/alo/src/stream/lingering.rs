@@ -11,6 +11,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use tokio::time::Instant;
 
+use crate::stride::Stride;
 use crate::timer::{Timer, after};
 use crate::{Live, Watch};
 
@@ -20,21 +21,26 @@ pub(super) struct Lingering<K, V> {
     /// Oldest first. An entry taken out of turn leaves a `None`, never at the front.
     entries: VecDeque<Option<Entry<K, V>>>,
     /// The serial number of the front entry.
-    first: usize,
-    /// Serial numbers, by the hash of their key.
-    index: HashTable<usize>,
+    first: u32,
+    /// Serial numbers, by the hash of their key. They are short so that more fit in the cache.
+    index: HashTable<u32>,
     hasher: RandomState,
     linger: Live<Duration>,
     wait: Duration,
     changes: Watch,
     timer: Timer,
+    /// The latest reading of the clock.
+    now: Option<Instant>,
+    stride: Stride,
 }
 
+/// In this order, so that [`Lingering::touch`] reaches both of its ends.
+#[repr(C)]
 struct Entry<K, V> {
     hash: u64,
-    since: Instant,
     key: K,
     value: V,
+    since: Instant,
 }
 
 /// Where a key is or would go. It is good until the next change.
@@ -44,7 +50,7 @@ pub(super) enum Place {
     Free(u64),
 }
 
-impl<K: Hash + Eq, V> Lingering<K, V> {
+impl<K, V> Lingering<K, V> {
     pub(super) fn new(linger: Live<Duration>) -> Self {
         Self {
             entries: VecDeque::new(),
@@ -55,6 +61,8 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
             wait: linger.get(),
             linger,
             timer: Timer::default(),
+            now: None,
+            stride: Stride::default(),
         }
     }
 
@@ -67,47 +75,51 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
     }
 
     #[inline]
-    pub(super) fn hash(&self, key: &K) -> u64 {
-        self.hasher.hash_one(key)
+    pub(super) fn hasher(&self) -> &RandomState {
+        &self.hasher
     }
 
-    /// Reads the entries of these keys into the processor's cache. A lookup in a large table waits
-    /// for memory three times in a row; in loops this short, the waits of many keys overlap.
     #[inline]
-    pub(super) fn warm<'a>(&self, keys: impl Iterator<Item = &'a (u64, K)> + Clone)
+    pub(super) fn find(&self, key: &K) -> Place
     where
-        K: 'a,
+        K: Hash + Eq,
     {
-        let entry = |hash| {
-            let serial = self.index.find(hash, |_| true)?;
-            self.entries[serial.wrapping_sub(self.first)].as_ref()
-        };
-        for (hash, _) in keys.clone() {
-            black_box(self.index.find(*hash, |_| true).copied());
-        }
-        for (hash, _) in keys.clone() {
-            black_box(entry(*hash).map(|entry| (entry.hash, entry.since)));
-        }
-        for (hash, key) in keys {
-            black_box(entry(*hash).map(|entry| entry.key == *key));
-        }
+        self.find_by(self.hasher.hash_one(key), |held, _| held == key)
     }
 
     #[inline]
-    pub(super) fn find(&self, key: &K) -> Place {
-        self.find_hashed(self.hash(key), key)
-    }
-
-    #[inline]
-    pub(super) fn find_hashed(&self, hash: u64, key: &K) -> Place {
+    pub(super) fn find_by(&self, hash: u64, same: impl Fn(&K, &V) -> bool) -> Place {
         let found = self.index.find(hash, |&serial| {
-            let entry = self.entries[serial.wrapping_sub(self.first)].as_ref();
-            entry.is_some_and(|entry| entry.hash == hash && entry.key == *key)
+            let entry = self.entries[serial.wrapping_sub(self.first) as usize].as_ref();
+            entry.is_some_and(|entry| entry.hash == hash && same(&entry.key, &entry.value))
         });
         match found {
-            Some(&serial) => Place::Held(serial.wrapping_sub(self.first)),
+            Some(&serial) => Place::Held(serial.wrapping_sub(self.first) as usize),
             None => Place::Free(hash),
         }
+    }
+
+    /// The position of an entry that probably has this hash. It reads the index alone.
+    #[inline]
+    pub(super) fn guess(&self, hash: u64) -> Option<usize> {
+        let serial = self.index.find(hash, |_| true)?;
+        Some(serial.wrapping_sub(self.first) as usize)
+    }
+
+    /// Reads an entry into the processor's cache. `touch_value` should read a word of the value.
+    #[inline]
+    pub(super) fn touch(&self, position: usize, touch_value: impl FnOnce(&V)) {
+        if let Some(entry) = &self.entries[position] {
+            black_box((entry.hash, entry.since));
+            touch_value(&entry.value);
+        }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, position: usize) -> (&K, &V) {
+        let entry = self.entries[position].as_ref();
+        let entry = entry.expect("a held place has an entry");
+        (&entry.key, &entry.value)
     }
 
     #[inline]
@@ -122,7 +134,7 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
         let position = self.entries.len();
         self.entries.push_back(Some(Entry {
             hash,
-            since: Instant::now(),
+            since: *self.now.insert(Instant::now()),
             key,
             value,
         }));
@@ -133,17 +145,18 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
     #[inline]
     fn index_entry(&mut self, position: usize, hash: u64) {
         let (entries, first) = (&self.entries, self.first);
-        let hash_of = |serial: &usize| {
-            let entry = entries[serial.wrapping_sub(first)].as_ref();
+        let hash_of = |serial: &u32| {
+            let entry = entries[serial.wrapping_sub(first) as usize].as_ref();
             entry.map_or(0, |entry| entry.hash)
         };
+        let position = u32::try_from(position).expect("fewer than 2^31 keys linger");
         (self.index).insert_unique(hash, first.wrapping_add(position), hash_of);
     }
 
     #[inline]
     pub(super) fn take(&mut self, position: usize) -> Option<(K, V)> {
         let entry = self.entries.get_mut(position)?.take()?;
-        let serial = self.first.wrapping_add(position);
+        let serial = self.first.wrapping_add(position as u32);
         if let Ok(found) = self.index.find_entry(entry.hash, |&other| other == serial) {
             found.remove();
         }
@@ -166,18 +179,40 @@ impl<K: Hash + Eq, V> Lingering<K, V> {
         self.take(0)
     }
 
-    /// Whether the oldest entry has waited long enough. This reads the clock and not the timer,
+    /// Says that any amount of time may have passed, as it may have at the start of each poll.
+    #[inline]
+    pub(super) fn resume(&mut self) {
+        self.stride.interrupt();
+    }
+
+    /// Whether the oldest entry has waited long enough. This goes by the clock and not the timer,
     /// which cannot fire while a steady input keeps the thread busy.
     #[inline]
     pub(super) fn is_due(&mut self, cx: &mut Context<'_>) -> bool {
+        (self.stride.step() || self.wait.is_zero()) && self.is_due_now(cx)
+    }
+
+    fn is_due_now(&mut self, cx: &mut Context<'_>) -> bool {
         if self.changes.has_changed(cx) {
             self.wait = self.linger.get();
         }
-        self.deadline().is_some_and(|at| at <= Instant::now())
+        let Some(deadline) = self.deadline() else {
+            return false;
+        };
+        // Entries that are due together leave on one reading.
+        if self.now.is_some_and(|now| deadline <= now) {
+            return true;
+        }
+        let now = *self.now.insert(Instant::now());
+        if now < deadline {
+            self.stride.begin(now);
+        }
+        deadline <= now
     }
 
     /// Ready when the oldest entry is due.
     pub(super) fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.stride.interrupt();
         match self.deadline() {
             Some(deadline) => self.timer.poll_until(cx, deadline),
             None => Poll::Pending,

@@ -31,7 +31,7 @@ mod try_map;
 pub use self::ack_deadline::AckDeadline;
 pub use self::batch::Batch;
 pub use self::block_keys::BlockKeys;
-pub use self::compact::{Compact, Pick};
+pub use self::compact::{Compact, CompactRef, Pick};
 pub use self::filter::Filter;
 pub use self::filter_map::FilterMap;
 pub use self::flat_map::{FlatMap, FlatMapStream};
@@ -46,7 +46,9 @@ pub use self::plain::{
     BoxAloStream, FromStream, IntoStream, Recv, TryFromStream, from_stream, try_from_stream,
 };
 pub use self::prioritize::Prioritize;
-pub use self::process::{BatchOutput, Process, ProcessBatch, ProcessBatchByKey, ProcessByKey};
+pub use self::process::{
+    BatchOutput, Process, ProcessBatch, ProcessBatchByKey, ProcessByKey, ProcessByKeyRef,
+};
 pub use self::reduce::ReduceByKey;
 pub use self::throttle::{Throttle, ThrottleByKey};
 pub use self::try_map::{Decode, TryMap};

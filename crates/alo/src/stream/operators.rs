@@ -390,6 +390,51 @@ pub trait AloStream {
         )
     }
 
+    /// As [`process_by_key`](Self::process_by_key), for a key that is part of the value, such as a
+    /// `&str`. The result carries the ack on, and an error or a panic nacks that message.
+    ///
+    /// Each key is [copied into](ToOwned::clone_into) an earlier one that is no longer needed, so a
+    /// string or a slice costs no allocation a message.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # let out = Collector::new();
+    /// let topic = Topic::of([("ann".to_owned(), 1), ("ann".to_owned(), 2)]);
+    /// topic
+    ///     .source()
+    ///     .process_by_key_ref(16, |(user, _)| Some(user), |(_, n)| async move { anyhow::Ok(n) })
+    ///     .forward(out.clone())
+    ///     .await?;
+    /// assert_eq!((out.values(), topic.acked().len()), (vec![1, 2], 2));
+    /// # Ok(()) }
+    /// ```
+    fn process_by_key_ref<K, KF, H, Fut, U, E>(
+        self,
+        limit: impl Into<Live<usize>>,
+        key: KF,
+        handler: H,
+    ) -> ProcessByKeyRef<Self, Self::Value, U, K::Owned, KF>
+    where
+        Self: Sized,
+        K: ToOwned<Owned: Hash + Eq + Send + 'static> + ?Sized,
+        KF: FnMut(&Self::Value) -> Option<&K>,
+        H: Fn(Self::Value) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<U, E>> + Send + 'static,
+        U: Send + 'static,
+        E: Into<BoxError>,
+        Self::Value: Send + 'static,
+    {
+        let (input, operator) = (Input::new(self), "process_by_key_ref");
+        ProcessByKeyRef::new(ProcessByKey::new(
+            input,
+            operator,
+            limit.into(),
+            key,
+            handler,
+        ))
+    }
+
     /// Gathers values into a `Vec`, which leaves as soon as it has `size` members or its first member
     /// has waited `linger`. Every member shares the batch's outcome.
     ///
@@ -540,6 +585,43 @@ pub trait AloStream {
         P: FnMut(&Self::Value, &Self::Value) -> Pick,
     {
         Compact::new(Input::new(self), linger.into(), key, pick)
+    }
+
+    /// As [`compact`](Self::compact), for a key that is part of the value, such as a `&str`. The
+    /// loser is acked at once, and the winner carries its own ack on.
+    ///
+    /// No key is copied or stored. `key` is called again on a held value for each comparison, so it
+    /// should be cheap, and must give the same key each time. A panic in it nacks the newcomer.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// # use std::time::Duration;
+    /// # let out = Collector::new();
+    /// use alo::Pick;
+    /// let topic = Topic::of([("ann".to_owned(), 1), ("ann".to_owned(), 2)]);
+    /// topic
+    ///     .source()
+    ///     .compact_ref(Duration::from_secs(1), |(user, _)| Some(user), |_, _| Pick::Right)
+    ///     .map(|(_, n)| n)
+    ///     .forward(out.clone())
+    ///     .await?;
+    /// assert_eq!((out.values(), topic.acked().len()), (vec![2], 2));
+    /// # Ok(()) }
+    /// ```
+    fn compact_ref<K, KF, P>(
+        self,
+        linger: impl Into<Live<Duration>>,
+        key: KF,
+        pick: P,
+    ) -> CompactRef<Self, Self::Value, KF, P>
+    where
+        Self: Sized,
+        K: Hash + Eq + ?Sized,
+        KF: Fn(&Self::Value) -> Option<&K>,
+        P: FnMut(&Self::Value, &Self::Value) -> Pick,
+    {
+        CompactRef::new(Input::new(self), linger.into(), key, pick)
     }
 
     /// As [`compact`](Self::compact), but `reduce` merges the held value and the newcomer, and all the
