@@ -8,7 +8,7 @@ fn every_row_runs_on_a_tiny_input() {
     let chart = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("smoke.svg");
     let mut bench = Command::new(env!("CARGO_BIN_EXE_bench"));
     let output = bench
-        .args(["--smoke", "--skip", "fallback", "--chart"])
+        .args(["--smoke", "--chart"])
         .arg(&chart)
         .output()
         .unwrap();
