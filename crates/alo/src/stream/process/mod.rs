@@ -26,7 +26,8 @@
 //! Meanwhile a second worker is on *standby*: each millisecond it looks whether any job has
 //! started, and joins in if none has. That is how a handler that blocks its thread holds up only
 //! its own key. A task that is about to run a handler also moves any task that it has woken to
-//! where another thread can steal it.
+//! where another thread can steal it, and a worker sees to it that another thread watches the
+//! timers.
 //!
 //! # Races
 //!

@@ -102,6 +102,14 @@ fn share_woken_task() {
     tokio::spawn(async {});
 }
 
+/// Only one of tokio's sleeping threads watches the timers. If that was this thread, no timer fires
+/// while a handler blocks it, not even that of a worker on standby. A task to steal wakes another
+/// thread, which takes the timers over when it goes back to sleep.
+pub(super) fn rouse_another_thread() {
+    tokio::spawn(async {});
+    share_woken_task();
+}
+
 /// Wakes its task also if the runtime shuts down first.
 struct WakeOnDrop(Waker);
 

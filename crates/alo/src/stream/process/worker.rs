@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::runner::{Runner, Slot, Started};
+use parking_lot::MutexGuard;
+
+use super::runner::{Runner, Slot, Started, rouse_another_thread};
 use super::running::Resumed;
 use super::shared::State;
 use super::work::{Deliver, Job};
@@ -102,6 +104,9 @@ where
         let began = Instant::now();
         let mut jobs = 0u32;
         let mut state = self.runner.shared.lock();
+        if state.workers.on_standby > 0 {
+            MutexGuard::unlocked(&mut state, rouse_another_thread);
+        }
         while let Some((job, turn)) = state.take_job() {
             state.starts += 1;
             let start = state.starts;
