@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use super::Outcome;
 use crate::control::Assignment;
 
@@ -12,6 +14,13 @@ pub trait Acknowledger: Send + Sync + 'static {
     /// [`Link::recover_from_nacks`]: crate::adapter::Link::recover_from_nacks
     /// [`Link::fail`]: crate::adapter::Link::fail
     fn settle(&self, token: u64, outcome: Outcome);
+
+    /// Called in place of [`settle`](Self::settle) for some of the messages that are acked, with the
+    /// reference that their ack held. A source can override it to use that reference for another
+    /// ack, which spares two atomic writes.
+    fn ack_by_value(self: Arc<Self>, token: u64) {
+        self.settle(token, Outcome::Acked);
+    }
 
     /// The assignment that the message was delivered under, always the same for one token. With
     /// `None`, the message has no origin and is always current.

@@ -6,7 +6,9 @@ mod node;
 mod recall;
 mod split;
 
+use std::any::Any;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -85,18 +87,24 @@ impl Ack {
 
     /// The message is done.
     #[inline(always)]
-    pub fn ack(mut self) {
-        // Most acks have only their source to tell.
-        if let (Target::Source(..), Marks::None | Marks::Started) = (&self.target, self.marks)
-            && let Target::Source(acknowledger, token) = self.take_target()
-        {
-            let started = self.marks.started().then(|| acknowledger.assignment(token));
-            let _work = started
-                .flatten()
-                .map(|assignment| Finishing(assignment.lease()));
-            return acknowledger.settle(token, Outcome::Acked);
+    pub fn ack(self) {
+        let Loose {
+            target,
+            context,
+            marks,
+        } = self.loosen();
+        match target {
+            // Most acks have only their source to tell.
+            Target::Source(acknowledger, token) if matches!(marks, Marks::None) => {
+                acknowledger.ack_by_value(token);
+            }
+            target => Loose {
+                target,
+                context,
+                marks,
+            }
+            .ack(),
         }
-        self.finish(Outcome::Acked);
     }
 
     /// The message failed. The nearest `on_nack` operator upstream, or else the source's policy,
@@ -264,6 +272,48 @@ impl Ack {
         call_in(self.context.as_ref(), f)
     }
 
+    /// As [`call`](Self::call), and nacks the message if `f` panics.
+    #[inline(always)]
+    pub(crate) fn pass<R>(self, f: impl FnOnce() -> R) -> Option<(R, Self)> {
+        let Loose {
+            target,
+            context,
+            marks,
+        } = self.loosen();
+        let target = ManuallyDrop::new(target);
+        let result = catch_unwind(AssertUnwindSafe(|| Context::within(context.as_ref(), f)));
+        let target = ManuallyDrop::into_inner(target);
+        match result {
+            Ok(result) => Some((
+                result,
+                Self {
+                    target,
+                    context,
+                    marks,
+                },
+            )),
+            Err(panic) => {
+                Loose {
+                    target,
+                    context,
+                    marks,
+                }
+                .panicked(panic);
+                None
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn loosen(self) -> Loose {
+        let mut this = ManuallyDrop::new(self);
+        Loose {
+            target: this.take_target(),
+            context: this.context.take(),
+            marks: this.marks,
+        }
+    }
+
     /// Gives the ack a context of its own, which will hear its outcome.
     #[inline]
     pub(crate) fn attach(&mut self, context: Context) {
@@ -307,7 +357,7 @@ impl Ack {
     }
 
     /// Taken before settling, so that a callback's panic cannot settle the message again by a drop.
-    #[inline]
+    #[inline(always)]
     fn take_target(&mut self) -> Target {
         std::mem::replace(&mut self.target, Target::Derived(None))
     }
@@ -352,6 +402,54 @@ impl Ack {
             }
         }
         self.finish(Outcome::Released);
+    }
+}
+
+/// An ack on its way into or out of a call that is not inlined. It must not be dropped.
+///
+/// If an ack's address is taken on any path, be it only to drop it while unwinding, it is copied
+/// through memory at each stage, and that takes longer than all else that a `map` does. A copy of
+/// another type keeps the rare paths from taking it.
+#[must_use]
+pub(crate) struct Loose {
+    target: Target,
+    context: Option<Context>,
+    marks: Marks,
+}
+
+impl Loose {
+    #[inline(always)]
+    pub(crate) fn tighten(self) -> Ack {
+        let Self {
+            target,
+            context,
+            marks,
+        } = self;
+        Ack {
+            target,
+            context,
+            marks,
+        }
+    }
+
+    #[inline(never)]
+    fn ack(self) {
+        if let (Target::Source(acknowledger, token), Marks::Started) = (&self.target, self.marks) {
+            let assignment = acknowledger.assignment(*token);
+            let _work = assignment.map(|assignment| Finishing(assignment.lease()));
+            return acknowledger.settle(*token, Outcome::Acked);
+        }
+        self.tighten().settle(Outcome::Acked);
+    }
+
+    #[inline(never)]
+    pub(crate) fn nack(self, error: impl Into<BoxError>) {
+        self.tighten().nack(error);
+    }
+
+    #[cold]
+    fn panicked(self, panic: Box<dyn Any + Send>) {
+        self.tighten().nack(Error::panicked(panic));
     }
 }
 

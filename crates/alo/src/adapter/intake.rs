@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use crate::ack::Loose;
 use crate::control::{Driver, Source};
 use crate::decorate::{Chain, Choice};
 use crate::{Ack, Alo, Control, End, Message, Watch};
@@ -54,12 +55,19 @@ impl Intake {
     }
 
     /// Makes the message to hand out, with what the decorators attach.
-    #[inline]
-    pub fn deliver<M: Message>(&mut self, message: M, mut ack: Ack) -> Alo<M> {
-        if let Some(decorators) = &mut self.decorators {
+    #[inline(always)]
+    pub fn deliver<M: Message>(&mut self, message: M, ack: Ack) -> Alo<M> {
+        #[inline(never)]
+        fn decorate<M: Message>(decorators: &mut Chain, (message, ack): (M, Loose)) -> (M, Loose) {
+            let mut ack = ack.tighten();
             decorators.apply(Some(&message), &mut ack);
+            (message, ack.loosen())
         }
-        Alo::from_parts(message, ack)
+        let Some(decorators) = &mut self.decorators else {
+            return Alo::from_parts(message, ack);
+        };
+        let (message, ack) = decorate(decorators, (message, ack.loosen()));
+        Alo::from_parts(message, ack.tighten())
     }
 
     /// As [`deliver`](Self::deliver), for a value that is not a [`Message`].

@@ -25,14 +25,15 @@ where
 {
     type Value = S::Value;
 
-    #[inline]
+    #[inline(always)]
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<S::Value>>> {
         let mut this = self.project();
         while let Some(message) = ready!(this.input.as_mut().poll_recv(cx)) {
-            match message.as_ack().call(|| (this.f)(message.value())) {
-                Ok(true) => return Poll::Ready(Some(message)),
-                Ok(false) => message.ack(),
-                Err(panic) => message.nack(panic),
+            let (value, ack) = message.into_parts();
+            match ack.pass(|| (this.f)(&value)) {
+                Some((true, ack)) => return Poll::Ready(Some(Alo::from_parts(value, ack))),
+                Some((false, ack)) => ack.ack(),
+                None => {}
             }
         }
         Poll::Ready(None)

@@ -25,15 +25,15 @@ where
 {
     type Value = U;
 
-    #[inline]
+    #[inline(always)]
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<U>>> {
         let mut this = self.project();
         while let Some(message) = ready!(this.input.as_mut().poll_recv(cx)) {
             let (value, ack) = message.into_parts();
-            match ack.call(|| (this.f)(value)) {
-                Ok(Some(value)) => return Poll::Ready(Some(Alo::from_parts(value, ack))),
-                Ok(None) => ack.ack(),
-                Err(panic) => ack.nack(panic),
+            match ack.pass(|| (this.f)(value)) {
+                Some((Some(value), ack)) => return Poll::Ready(Some(Alo::from_parts(value, ack))),
+                Some((None, ack)) => ack.ack(),
+                None => {}
             }
         }
         Poll::Ready(None)

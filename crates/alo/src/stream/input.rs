@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 use pin_project::pin_project;
 
 use super::AloStream;
+use crate::ack::Loose;
 use crate::adapter::{Assignment, Intake, Link};
 use crate::{Alo, Control, Live};
 
@@ -88,7 +89,7 @@ impl<S> Input<S> {
 impl<S: AloStream> AloStream for Input<S> {
     type Value = S::Value;
 
-    #[inline]
+    #[inline(always)]
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<S::Value>>> {
         let this = self.project();
         // Any pending poll resets the streak, since the task then yields anyway.
@@ -102,7 +103,8 @@ impl<S: AloStream> AloStream for Input<S> {
         }
         let next = match this.intake {
             None => this.stream.poll_recv(cx),
-            Some(intake) => poll_through(intake, this.stream, cx),
+            Some(intake) => poll_through(intake, this.stream, cx)
+                .map(|next| next.map(|(value, ack)| Alo::from_parts(value, ack.tighten()))),
         };
         // By reference, so that the message is written once, to where the caller wants it.
         match &next {
@@ -127,7 +129,7 @@ fn poll_through<S: AloStream>(
     intake: &mut Intake,
     stream: Pin<&mut S>,
     cx: &mut Context<'_>,
-) -> Poll<Option<Alo<S::Value>>> {
+) -> Poll<Option<(S::Value, Loose)>> {
     if !ready!(intake.poll_open(cx)) {
         return Poll::Ready(None);
     }
@@ -136,7 +138,8 @@ fn poll_through<S: AloStream>(
         return Poll::Ready(None);
     };
     let (value, ack) = message.into_parts();
-    Poll::Ready(Some(intake.deliver_value(value, ack)))
+    let (value, ack) = intake.deliver_value(value, ack).into_parts();
+    Poll::Ready(Some((value, ack.loosen())))
 }
 
 impl<S: fmt::Debug> fmt::Debug for Input<S> {

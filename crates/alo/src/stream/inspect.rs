@@ -25,13 +25,13 @@ where
 {
     type Value = S::Value;
 
-    #[inline]
+    #[inline(always)]
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<S::Value>>> {
         let mut this = self.project();
         while let Some(message) = ready!(this.input.as_mut().poll_recv(cx)) {
-            match message.as_ack().call(|| (this.f)(message.value())) {
-                Ok(()) => return Poll::Ready(Some(message)),
-                Err(panic) => message.nack(panic),
+            let (value, ack) = message.into_parts();
+            if let Some(((), ack)) = ack.pass(|| (this.f)(&value)) {
+                return Poll::Ready(Some(Alo::from_parts(value, ack)));
             }
         }
         Poll::Ready(None)

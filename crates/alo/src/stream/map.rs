@@ -25,14 +25,13 @@ where
 {
     type Value = U;
 
-    #[inline]
+    #[inline(always)]
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<U>>> {
         let mut this = self.project();
         while let Some(message) = ready!(this.input.as_mut().poll_recv(cx)) {
             let (value, ack) = message.into_parts();
-            match ack.call(|| (this.f)(value)) {
-                Ok(value) => return Poll::Ready(Some(Alo::from_parts(value, ack))),
-                Err(panic) => ack.nack(panic),
+            if let Some((value, ack)) = ack.pass(|| (this.f)(value)) {
+                return Poll::Ready(Some(Alo::from_parts(value, ack)));
             }
         }
         Poll::Ready(None)

@@ -26,15 +26,15 @@ where
 {
     type Value = U;
 
-    #[inline]
+    #[inline(always)]
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<U>>> {
         let mut this = self.project();
         while let Some(message) = ready!(this.input.as_mut().poll_recv(cx)) {
             let (value, ack) = message.into_parts();
-            match ack.call(|| (this.f)(value)) {
-                Ok(Ok(value)) => return Poll::Ready(Some(Alo::from_parts(value, ack))),
-                Ok(Err(error)) => ack.nack(error),
-                Err(panic) => ack.nack(panic),
+            match ack.pass(|| (this.f)(value)) {
+                Some((Ok(value), ack)) => return Poll::Ready(Some(Alo::from_parts(value, ack))),
+                Some((Err(error), ack)) => ack.loosen().nack(error),
+                None => {}
             }
         }
         Poll::Ready(None)
