@@ -30,6 +30,7 @@ mod outgoing;
 mod record;
 mod sink;
 mod source;
+mod spare;
 
 pub use self::buckets::{BucketRouting, Buckets, BucketsBuilder, Fallback};
 pub use self::kafka::Kafka;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use alo::{Message, Origin, Partition};
 use bytes::Bytes;
 
+use crate::spare::Spare;
 use crate::{SYSTEM, headers};
 
 /// A record read from Kafka. Its key, payload and headers come through [`Message`].
@@ -13,8 +14,13 @@ use crate::{SYSTEM, headers};
 /// which lives as long as any of them: decode a record before you hold it for long.
 #[derive(Clone)]
 pub struct Record {
-    chunk: Arc<Chunk>,
+    /// `None` only while it is dropped.
+    chunk: Option<Arc<Chunk>>,
     index: usize,
+}
+
+thread_local! {
+    static SPARE: Spare<Chunk> = const { Spare::new() };
 }
 
 impl Record {
@@ -35,23 +41,40 @@ impl Record {
 
     #[inline]
     pub(crate) fn new(chunk: &Arc<Chunk>, index: usize) -> Self {
-        let chunk = Arc::clone(chunk);
+        let chunk = Some(Arc::clone(chunk));
         Self { chunk, index }
+    }
+
+    /// For the stream, which calls [`forget_spare`](Self::forget_spare) when it has no more.
+    #[inline]
+    pub(crate) fn next_of(chunk: &Arc<Chunk>, index: usize) -> Self {
+        let shared = SPARE.try_with(|spare| spare.share(chunk));
+        let chunk = Some(shared.unwrap_or_else(|_| Arc::clone(chunk)));
+        Self { chunk, index }
+    }
+
+    pub(crate) fn forget_spare() {
+        let _ = SPARE.try_with(Spare::clear);
+    }
+
+    #[inline]
+    fn chunk(&self) -> &Chunk {
+        self.chunk.as_ref().expect("it is taken only by the drop")
     }
 
     #[inline]
     fn entry(&self) -> &Entry {
-        &self.chunk.entries[self.index]
+        &self.chunk().entries[self.index]
     }
 
     /// The topic that it was read from.
     pub fn topic(&self) -> &str {
-        self.chunk.partition.name()
+        self.chunk().partition.name()
     }
 
     /// The partition that it was read from.
     pub fn partition(&self) -> i32 {
-        self.chunk.partition.index().unwrap_or_default()
+        self.chunk().partition.index().unwrap_or_default()
     }
 
     /// Its offset in that partition.
@@ -68,54 +91,66 @@ impl Record {
     /// The key, without a copy.
     #[inline]
     pub fn key_bytes(&self) -> Option<Bytes> {
-        self.chunk.share(self.entry().key)
+        self.chunk().share(self.entry().key)
     }
 
     /// The payload, without a copy. `None` is a tombstone.
     #[inline]
     pub fn payload_bytes(&self) -> Option<Bytes> {
-        self.chunk.share(self.entry().payload)
+        self.chunk().share(self.entry().payload)
     }
 
     /// Every header in order, also those whose value is null.
     pub fn all_headers(&self) -> impl Iterator<Item = (&str, Option<Bytes>)> {
-        (self.named_spans()).map(|(name, value)| (name, self.chunk.share(value)))
+        (self.named_spans()).map(|(name, value)| (name, self.chunk().share(value)))
     }
 
     fn named_spans(&self) -> impl Iterator<Item = (&str, Span)> {
-        self.chunk.headers_of(self.entry())
+        self.chunk().headers_of(self.entry())
     }
 }
 
 impl Message for Record {
     #[inline]
     fn payload(&self) -> Option<&[u8]> {
-        self.chunk.bytes(self.entry().payload)
+        self.chunk().bytes(self.entry().payload)
     }
 
     #[inline]
     fn key(&self) -> Option<&[u8]> {
-        self.chunk.bytes(self.entry().key)
+        self.chunk().bytes(self.entry().key)
     }
 
     fn headers(&self) -> Box<dyn Iterator<Item = (&str, &[u8])> + '_> {
         let all = self.named_spans();
-        Box::new(all.filter_map(|(name, value)| Some((name, self.chunk.bytes(value)?))))
+        Box::new(all.filter_map(|(name, value)| Some((name, self.chunk().bytes(value)?))))
     }
 
     fn header(&self, name: &str) -> Option<&[u8]> {
-        self.chunk.header(self.entry(), name)
+        self.chunk().header(self.entry(), name)
     }
 
     fn origin(&self) -> Origin {
-        Origin::new(self.chunk.partition.clone(), self.offset().cast_unsigned())
+        Origin::new(
+            self.chunk().partition.clone(),
+            self.offset().cast_unsigned(),
+        )
     }
 
     /// Counted only in a source's own retry topics, so a record that was copied from one into
     /// another topic starts again at 0.
     fn failed_attempts(&self) -> u32 {
         let header = self.header(headers::ATTEMPTS);
-        headers::number(header.filter(|_| self.chunk.counts_attempts)).unwrap_or(0)
+        headers::number(header.filter(|_| self.chunk().counts_attempts)).unwrap_or(0)
+    }
+}
+
+impl Drop for Record {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(chunk) = self.chunk.take_if(|it| it.may_be_spare()) {
+            let _ = SPARE.try_with(|spare| spare.give_back(chunk));
+        }
     }
 }
 
@@ -235,6 +270,17 @@ impl Chunk {
         self.data.len() + size_of_val(&*self.entries) + size_of_val(&*self.headers) + 256
     }
 
+    /// A thread may hold on to a spare for a long time, so a large chunk is never one.
+    #[inline]
+    pub(crate) fn may_be_spare(&self) -> bool {
+        self.data.len() <= 256 << 10
+    }
+
+    #[inline]
+    pub(crate) fn lacks_any_headers(&self) -> bool {
+        !self.unreadable.is_empty()
+    }
+
     /// Whether the record at `index` has headers that are missing here.
     #[inline]
     pub(crate) fn lacks_headers(&self, index: usize) -> bool {
@@ -341,6 +387,35 @@ impl ChunkWriter {
             headers: first_header..self.headers.len() as u32,
         };
         self.entries.push(entry);
+    }
+
+    /// Adds a record with no headers, whose key and payload are at these places in what
+    /// [`append_ahead`](Self::append_ahead) is given next.
+    #[inline]
+    pub(crate) fn record_ahead(
+        &mut self,
+        offset: i64,
+        timestamp: i64,
+        key: Option<Range<usize>>,
+        payload: Option<Range<usize>>,
+    ) {
+        let (base, headers) = (self.data.len(), self.headers.len() as u32);
+        let span = |place: Range<usize>| Span {
+            start: (base + place.start) as u32,
+            end: (base + place.end) as u32,
+        };
+        self.entries.push(Entry {
+            offset,
+            timestamp,
+            key: key.map_or(Span::NULL, span),
+            payload: payload.map_or(Span::NULL, span),
+            headers: headers..headers,
+        });
+    }
+
+    #[inline]
+    pub(crate) fn append_ahead(&mut self, bytes: &[u8]) {
+        self.data.extend_from_slice(bytes);
     }
 
     #[inline]

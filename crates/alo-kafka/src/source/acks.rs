@@ -1,16 +1,29 @@
 //! Where the acks of a source's records arrive.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use alo::adapter::{Acknowledger, Assignment, Link};
-use alo::{Error, Outcome};
+use alo::{Ack, Error, Outcome};
 
 use super::machine::{Run, Slots, Tenure, Verdict};
 use super::outbox::Outbox;
 use super::policy::{Action, Policy};
 use crate::background::Doorbell;
 use crate::record::Chunk;
+use crate::spare::Spare;
 use crate::{Record, SYSTEM};
+
+thread_local! {
+    static SPARE: Spare<Tracker> = const { Spare::new() };
+
+    /// A number that no other thread has had.
+    static WRITER: NonZeroU64 = {
+        static THREADS: AtomicU64 = AtomicU64::new(0);
+        NonZeroU64::MIN.saturating_add(THREADS.fetch_add(1, Ordering::Relaxed))
+    };
+}
 
 /// What all the acks of one consumer share.
 pub(super) struct Member {
@@ -48,7 +61,9 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
+    /// On the thread that reads the source, where most acks are made.
     pub(super) fn new(member: &Arc<Member>, run: &Run) -> Arc<Self> {
+        run.slots.offer_to(WRITER.with(|writer| *writer));
         Arc::new(Self {
             assignment: run.tenure.assignment.clone(),
             is_retry: !run.tenure.role.is_main(),
@@ -58,6 +73,16 @@ impl Tracker {
             chunk: member.policy.writes_nacks().then(|| Arc::clone(&run.chunk)),
             inherited_end: run.inherited_end,
         })
+    }
+
+    #[inline]
+    pub(super) fn ack_of(self: &Arc<Self>, index: usize) -> Ack {
+        let shared = SPARE.try_with(|spare| spare.share(self));
+        Ack::new(shared.unwrap_or_else(|_| Arc::clone(self)), index as u64)
+    }
+
+    pub(super) fn forget_spare() {
+        let _ = SPARE.try_with(Spare::clear);
     }
 
     #[cold]
@@ -96,6 +121,15 @@ impl Acknowledger for Tracker {
             Outcome::Acked => self.slots.settle(token as usize, Verdict::Done),
             Outcome::Nacked(error) => self.nacked(token as usize, error),
             Outcome::Released => self.released(token as usize),
+        }
+    }
+
+    fn ack_by_value(self: Arc<Self>, token: u64) {
+        self.slots
+            .finish(token as usize, WRITER.with(|writer| *writer));
+        // It may keep its chunk alive.
+        if self.chunk.as_ref().is_none_or(|chunk| chunk.may_be_spare()) {
+            let _ = SPARE.try_with(|spare| spare.give_back(self));
         }
     }
 

@@ -42,7 +42,9 @@ impl KafkaSource {
         }
     }
 
-    fn poll_in_turn(&mut self, cx: &mut Context<'_>) -> Poll<Option<Alo<Record>>> {
+    /// The message comes in parts, so that this call does not write to where the usual one goes.
+    #[inline(never)]
+    fn poll_in_turn(&mut self, cx: &mut Context<'_>) -> Poll<Option<(Record, Ack)>> {
         let mut result = Poll::Ready(None);
         for _ in 0..self.readers.len() {
             self.turn = (self.turn + 1) % self.readers.len();
@@ -50,13 +52,15 @@ impl KafkaSource {
             match reader.poll_record(cx) {
                 Poll::Pending => result = Poll::Pending,
                 Poll::Ready(None) => {
-                    if let Some(error) = reader.intake.control().failure() {
+                    let failure = reader.intake.control().failure();
+                    if let Some(error) = failure.filter(|_| self.readers.len() > 1) {
                         self.control.fail(error);
                     }
                 }
-                record => return record,
+                Poll::Ready(Some(message)) => return Poll::Ready(Some(message.into_parts())),
             }
         }
+        forget_spares();
         result
     }
 }
@@ -64,13 +68,16 @@ impl KafkaSource {
 impl AloStream for KafkaSource {
     type Value = Record;
 
-    #[inline]
+    #[inline(always)]
     fn poll_recv(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Alo<Record>>> {
         let this = self.get_mut();
-        match &mut this.readers[..] {
-            [only] => only.poll_record(cx),
-            _ => this.poll_in_turn(cx),
+        if let [only] = &mut this.readers[..]
+            && let Some(message) = only.next_plain(cx)
+        {
+            return Poll::Ready(Some(message));
         }
+        let next = ready!(this.poll_in_turn(cx));
+        Poll::Ready(next.map(|(record, ack)| Alo::from_parts(record, ack)))
     }
 
     fn control(&self) -> Control {
@@ -102,7 +109,23 @@ impl Reader {
         }
     }
 
-    #[inline]
+    /// The usual record, with nothing to decide about it. It is small enough to be inlined, so that
+    /// the message can stay in registers on its way through the first operators.
+    #[inline(always)]
+    fn next_plain(&mut self, cx: &mut Context<'_>) -> Option<Alo<Record>> {
+        let (run, tracker) = self.run.as_mut().filter(|_| self.quota.is_none())?;
+        let is_plain = self.intake.poll_open(cx) == Poll::Ready(true)
+            && run.assignment().is_current()
+            && !run.chunk.lacks_any_headers();
+        if !is_plain {
+            return None;
+        }
+        let index = run.indices.next()?;
+        run.slots.hand_out(index);
+        let (record, ack) = (Record::next_of(&run.chunk, index), tracker.ack_of(index));
+        Some(self.intake.deliver(record, ack))
+    }
+
     fn poll_record(&mut self, cx: &mut Context<'_>) -> Poll<Option<Alo<Record>>> {
         // Records that are shaped never reach the operator that would make the task yield.
         for _ in 0..1024 {
@@ -124,7 +147,7 @@ impl Reader {
                 continue;
             };
             let (record, is_whole) = (
-                Record::new(&run.chunk, index),
+                Record::next_of(&run.chunk, index),
                 !run.chunk.lacks_headers(index),
             );
             run.slots.hand_out(index);
@@ -140,8 +163,7 @@ impl Reader {
                     .post(&run.tenure, &run.slots, index, write);
                 continue;
             }
-            let ack = Ack::new(Arc::<Tracker>::clone(tracker), index as u64);
-            let message = self.intake.deliver(record, ack);
+            let message = self.intake.deliver(record, tracker.ack_of(index));
             if is_whole {
                 return Poll::Ready(Some(message));
             }
@@ -149,6 +171,17 @@ impl Reader {
         }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+}
+
+fn forget_spares() {
+    Record::forget_spare();
+    Tracker::forget_spare();
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        forget_spares();
     }
 }
 

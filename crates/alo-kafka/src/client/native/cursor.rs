@@ -20,6 +20,8 @@ pub(super) struct Cursor {
     reset: Reset,
     /// After all that has been queued.
     next: Position,
+    /// The size of the batch there, if the last fetch ended inside it.
+    next_batch: Option<usize>,
     /// Whether the epoch of `next` is the broker's word, and not the seek's.
     knows_epoch: bool,
     /// Where each epoch began that has been fetched below `next`.
@@ -76,6 +78,7 @@ impl Cursor {
             topic_id,
             reset,
             next: at,
+            next_batch: None,
             knows_epoch: false,
             epochs: Vec::new(),
             ended_at: None,
@@ -127,6 +130,7 @@ impl Cursor {
             topic_id: self.topic_id,
             from,
             leader_epoch,
+            first_batch: self.next_batch,
             needs_leader: matches!(self.dispute, Dispute::Open(_)),
         }
     }
@@ -183,6 +187,9 @@ impl Cursor {
     /// An error is one to try again after.
     pub(super) fn fetched(&mut self, haul: Haul, items: &mut Vec<Item>) -> Result<(), Failure> {
         let served = &haul.served;
+        if served.error != 0 || served.diverges.is_some() || haul.checked.bytes > 0 {
+            self.next_batch = haul.checked.cut_off;
+        }
         let is_misplaced = served.error == OFFSET_OUT_OF_RANGE || served.diverges.is_some();
         if is_misplaced && self.replica.is_some() {
             return self.dispute(items);

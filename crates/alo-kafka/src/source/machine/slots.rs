@@ -1,6 +1,7 @@
 //! What has become of each record of one chunk. Acks write here from any thread, without a lock.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::num::NonZeroU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 /// A verdict takes two bits, so that one atomic write both records and counts it.
@@ -24,8 +25,23 @@ pub(crate) struct Slots {
     sparse: Option<Box<[i64]>>,
     pub(crate) epoch: i32,
     len: usize,
-    verdicts: Box<[AtomicU64]>,
+    verdicts: Box<[Word]>,
+    /// The one writer that may use each word's `own` half, or 0.
+    owner: AtomicU64,
     handed_out: HandedOut,
+}
+
+/// A verdict is in one half or the other. The owner's needs no atomic read-modify-write.
+#[derive(Debug, Default)]
+struct Word {
+    own: AtomicU64,
+    shared: AtomicU64,
+}
+
+impl Word {
+    fn load(&self) -> u64 {
+        self.own.load(Acquire) | self.shared.load(Acquire)
+    }
 }
 
 /// Written by the stream alone, and on a cache line that acks on other threads do not read.
@@ -44,8 +60,9 @@ impl Slots {
             epoch,
             len,
             verdicts: (0..len.div_ceil(PER_WORD))
-                .map(|_| AtomicU64::new(0))
+                .map(|_| Word::default())
                 .collect(),
+            owner: AtomicU64::new(0),
             sparse: (!dense).then(|| offsets.collect()),
             handed_out: HandedOut::default(),
         }
@@ -76,12 +93,34 @@ impl Slots {
     #[inline]
     pub(crate) fn settle(&self, index: usize, verdict: Verdict) {
         let bits = (verdict as u64) << shift(index);
-        self.verdicts[index / PER_WORD].fetch_or(bits, AcqRel);
+        self.verdicts[index / PER_WORD]
+            .shared
+            .fetch_or(bits, AcqRel);
+    }
+
+    /// The first to ask is the owner for good. No two calls with one `writer` may overlap.
+    pub(crate) fn offer_to(&self, writer: NonZeroU64) {
+        let _ = self
+            .owner
+            .compare_exchange(0, writer.get(), Relaxed, Relaxed);
+    }
+
+    /// As [`settle`](Self::settle) with [`Verdict::Done`], and quicker for the owner.
+    #[inline]
+    pub(crate) fn finish(&self, index: usize, writer: NonZeroU64) {
+        if self.owner.load(Relaxed) != writer.get() {
+            return self.settle(index, Verdict::Done);
+        }
+        let own = &self.verdicts[index / PER_WORD].own;
+        own.store(
+            own.load(Relaxed) | (Verdict::Done as u64) << shift(index),
+            Release,
+        );
     }
 
     pub(crate) fn verdicts(&self) -> impl Iterator<Item = (i64, Verdict)> {
         (0..self.len).map(|index| {
-            let word = self.verdicts[index / PER_WORD].load(Acquire);
+            let word = self.verdicts[index / PER_WORD].load();
             let verdict = match (word >> shift(index)) & 0b11 {
                 0b00 => Verdict::Open,
                 0b01 => Verdict::Done,
@@ -104,7 +143,7 @@ impl Slots {
 
     /// How many verdicts pass `test`, which gets the low and the high bits of a word of them.
     fn count(&self, test: impl Fn(u64, u64) -> u64) -> usize {
-        let words = self.verdicts.iter().map(|word| word.load(Acquire));
+        let words = self.verdicts.iter().map(Word::load);
         let passed = words.map(|word| test(word, word >> 1) & LOW_BITS);
         passed.map(|bits| bits.count_ones() as usize).sum()
     }
@@ -133,8 +172,12 @@ mod tests {
         let given: Vec<_> = (100..).zip(kinds.into_iter().cycle()).take(LEN).collect();
         slots.hand_out(LEN - 1);
         for (index, (_, verdict)) in given.iter().enumerate() {
-            if *verdict != Verdict::Open {
-                slots.settle(index, *verdict);
+            let writer = NonZeroU64::new(1 + index as u64 % 2).unwrap();
+            slots.offer_to(writer);
+            match verdict {
+                Verdict::Open => {}
+                Verdict::Done => slots.finish(index, writer),
+                other => slots.settle(index, *other),
             }
         }
         let count = |kind| given.iter().filter(|(_, verdict)| *verdict == kind).count();

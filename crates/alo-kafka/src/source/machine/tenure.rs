@@ -51,6 +51,7 @@ impl Run {
         (self.chunk.size() * self.indices.len()).div_ceil(self.chunk.entries.len())
     }
 
+    #[inline]
     pub(crate) fn assignment(&self) -> &Assignment {
         &self.tenure.assignment
     }

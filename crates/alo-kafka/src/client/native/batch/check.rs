@@ -21,6 +21,8 @@ pub(crate) struct Checked {
     pub(crate) next: Option<Position>,
     /// The first offset of each leader epoch among them.
     pub(crate) epochs: Vec<Position>,
+    /// The size of the batch after them, if the fetch ends inside it.
+    pub(crate) cut_off: Option<usize>,
     /// What is wrong with the batch after them.
     pub(crate) fault: Option<Failure>,
 }
@@ -45,13 +47,14 @@ pub(crate) fn check(bytes: &[u8], rules: Rules) -> Checked {
             other => break other.err(),
         };
         let (batch, after) = rest.split_at(header.size);
-        if rules.checks_crcs && crc32c::crc32c(&batch[CHECKED_FROM..]) != header.crc {
+        if rules.checks_crcs && crc_fast::crc32_iscsi(&batch[CHECKED_FROM..]) != header.crc {
             break Some(malformed(header.first, "fails its CRC check"));
         }
         checked.add(held.replace(header), rules);
         rest = after;
     };
     checked.add(held, rules);
+    checked.cut_off = Header::size(rest);
     checked
 }
 

@@ -9,7 +9,7 @@ use crate::client::{Code, Failure};
 pub(super) const HEADER_BYTES: usize = 61;
 
 /// The offset and the length, which the length does not count.
-const PREFIX_BYTES: usize = 12;
+pub(crate) const PREFIX_BYTES: usize = 12;
 
 /// In every version of the format.
 const MAGIC_AT: usize = 16;
@@ -34,6 +34,12 @@ pub(super) struct Header {
 }
 
 impl Header {
+    /// Of the batch that `bytes` begins.
+    pub(super) fn size(bytes: &[u8]) -> Option<usize> {
+        let length = bytes.get(..PREFIX_BYTES)?.last_chunk()?;
+        Some(usize::try_from(i32::from_be_bytes(*length)).ok()? + PREFIX_BYTES)
+    }
+
     /// `None` unless `bytes` has the whole batch: a broker cuts a fetch off anywhere.
     #[inline]
     pub(super) fn parse(bytes: &[u8], leader_epoch: i32) -> Result<Option<Self>, Failure> {

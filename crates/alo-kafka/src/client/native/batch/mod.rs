@@ -14,4 +14,5 @@ mod tests;
 pub(super) mod writer;
 
 pub(super) use self::check::{Checked, Rules, check};
+pub(super) use self::header::PREFIX_BYTES;
 pub(super) use self::span::{Aborted, Span};

@@ -54,7 +54,13 @@ impl Reading {
     /// Takes whole records off the front of `input`.
     #[inline]
     pub(super) fn read(&mut self, input: &mut &[u8], out: &mut Output) -> Result<Stop, Failure> {
-        while self.left > 0 {
+        loop {
+            if let Some(chunk) = &mut out.chunk {
+                self.read_plain(input, chunk);
+            }
+            if self.left == 0 {
+                return Ok(Stop::Done);
+            }
             let mut rest = *input;
             let Some(len) = varint(&mut rest) else {
                 if input.len() < MAX_VARINT_BYTES {
@@ -75,18 +81,41 @@ impl Reading {
             self.record(record, out).ok_or_else(|| self.malformed())?;
             (*input, self.left) = (after, self.left - 1);
         }
-        Ok(Stop::Done)
+    }
+
+    /// Takes the sound records that have no headers and fit, with one copy for all of them. It
+    /// leaves any other to its caller.
+    #[inline(never)]
+    fn read_plain(&mut self, input: &mut &[u8], chunk: &mut ChunkWriter) {
+        let room = CHUNK_BYTES.saturating_sub(chunk.bytes() + chunk.header_bytes());
+        let all = &input[..input.len().min(room)];
+        let place = |part: &[u8]| {
+            let start = part.as_ptr().addr() - all.as_ptr().addr();
+            start..start + part.len()
+        };
+        let most = CHUNK_RECORDS
+            .saturating_sub(chunk.len())
+            .min(self.left as usize);
+        let (mut rest, mut next, mut count) = (all, self.next, 0);
+        while count < most
+            && let mut after = rest
+            && let Some(Some(record @ [.., 0])) = nullable(&mut after)
+            && let Some(fields) = Fields::parse(record, &self.header, next)
+            && fields.headers.len() == 1
+        {
+            let (key, payload) = (fields.key.map(place), fields.payload.map(place));
+            chunk.record_ahead(fields.offset, fields.timestamp, key, payload);
+            (rest, next, count) = (after, fields.offset + 1, count + 1);
+        }
+        let (taken, rest) = input.split_at(all.len() - rest.len());
+        chunk.append_ahead(taken);
+        (*input, self.next, self.left) = (rest, next, self.left - count as u32);
     }
 
     #[inline]
     fn record(&mut self, record: &[u8], out: &mut Output) -> Option<()> {
-        let (_attributes, mut rest) = record.split_first()?;
-        let timestamp = self.header.timestamp(varint(&mut rest)?);
-        let offset = self.header.first.checked_add(varint(&mut rest)?)?;
-        if !(self.next..self.header.end).contains(&offset) {
-            return None;
-        }
-        let (key, payload) = (nullable(&mut rest)?, nullable(&mut rest)?);
+        let fields = Fields::parse(record, &self.header, self.next)?;
+        let offset = fields.offset;
         self.next = offset + 1;
         if offset < out.from {
             return Some(());
@@ -96,10 +125,10 @@ impl Reading {
             let alike = bytes / record.len();
             ChunkWriter::with_capacity(CHUNK_RECORDS.min(alike + alike / 5), bytes)
         });
-        if !matches!(rest, [] | [0]) {
-            add_headers(rest, offset, chunk);
+        if !matches!(fields.headers, [] | [0]) {
+            add_headers(fields.headers, offset, chunk);
         }
-        chunk.record(offset, timestamp, key, payload);
+        chunk.record(offset, fields.timestamp, fields.key, fields.payload);
         Some(())
     }
 
@@ -113,6 +142,32 @@ impl Reading {
     fn too_large(&self, len: usize) -> Failure {
         let what = format!("has a record of {len} bytes, and the limit is {MAX_RECORD_BYTES}");
         unreadable(Code::MessageSizeTooLarge, self.header.first, what)
+    }
+}
+
+struct Fields<'a> {
+    offset: i64,
+    timestamp: i64,
+    key: Option<&'a [u8]>,
+    payload: Option<&'a [u8]>,
+    /// With their count before them.
+    headers: &'a [u8],
+}
+
+impl<'a> Fields<'a> {
+    #[inline(always)]
+    fn parse(record: &'a [u8], batch: &Header, lowest: i64) -> Option<Self> {
+        let (_attributes, mut rest) = record.split_first()?;
+        let timestamp = batch.timestamp(varint(&mut rest)?);
+        let offset = batch.first.checked_add(varint(&mut rest)?)?;
+        let (key, payload) = (nullable(&mut rest)?, nullable(&mut rest)?);
+        (lowest..batch.end).contains(&offset).then_some(Self {
+            offset,
+            timestamp,
+            key,
+            payload,
+            headers: rest,
+        })
     }
 }
 
@@ -139,7 +194,7 @@ fn for_each_header(mut bytes: &[u8], mut each: impl FnMut(&[u8], Option<&[u8]>))
 }
 
 /// Bytes behind their length, which is -1 for null.
-#[inline]
+#[inline(always)]
 fn nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint(input)? {
         -1 => Some(None),
@@ -148,11 +203,15 @@ fn nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 }
 
 /// A zigzag varint.
-#[inline]
+#[inline(always)]
 fn varint(input: &mut &[u8]) -> Option<i64> {
     let (raw, rest) = match *input {
         [low @ 0..0x80, rest @ ..] => (u64::from(*low), rest),
         [low, high @ 0..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
+        [low, middle, high @ 0..0x80, rest @ ..] => (
+            u64::from(low & 0x7f) | u64::from(middle & 0x7f) << 7 | u64::from(*high) << 14,
+            rest,
+        ),
         long => {
             let mut bytes = long.iter().take(MAX_VARINT_BYTES);
             let (own, rest) = long.split_at(bytes.position(|byte| *byte < 0x80)? + 1);

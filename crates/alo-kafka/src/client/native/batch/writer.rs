@@ -105,7 +105,7 @@ impl Batch {
         batch.put_bytes(0xff, 6);
         batch.put_i32(count as i32);
         batch.put_slice(&packed);
-        let crc = crc32c::crc32c(&batch[21..]);
+        let crc = crc_fast::crc32_iscsi(&batch[21..]);
         batch[17..21].copy_from_slice(&crc.to_be_bytes());
         batch
     }

@@ -8,7 +8,7 @@ use bytes::{BufMut, Bytes};
 
 use super::connection::Connection;
 use super::wire::{Api, Decoder, Encode};
-use crate::client::native::batch::Aborted;
+use crate::client::native::batch::{Aborted, PREFIX_BYTES};
 use crate::client::native::buffers::Buffers;
 use crate::client::{Failure, PartitionId, Position};
 
@@ -39,6 +39,8 @@ pub(crate) struct Want {
     pub(crate) from: Position,
     /// A broker that knows of another refuses, so that no former leader is believed.
     pub(crate) leader_epoch: i32,
+    /// The size of the batch at `from`, if that is known.
+    pub(crate) first_batch: Option<usize>,
     /// Whether the leader must answer by itself, and not name a replica.
     pub(crate) needs_leader: bool,
 }
@@ -115,7 +117,7 @@ fn request(wants: &[Want], limits: &FetchLimits) -> Vec<u8> {
             body.put_i64(want.from.offset);
             body.put_i32(want.from.epoch);
             body.put_i64(-1);
-            body.put_i32(limits.partition_bytes);
+            body.put_i32(partition_bytes(want, limits));
             body.put_no_tags();
         }
         body.put_no_tags();
@@ -126,6 +128,18 @@ fn request(wants: &[Want], limits: &FetchLimits) -> Vec<u8> {
     body.put_text(if needs_leader { "" } else { &limits.rack });
     body.put_no_tags();
     body
+}
+
+/// A broker sends as many bytes as it is asked for, and the batch that they end in is fetched again.
+/// If no second batch like the first would fit, we ask for the first and the length of the next.
+fn partition_bytes(want: &Want, limits: &FetchLimits) -> i32 {
+    let exact = want
+        .first_batch
+        .and_then(|size| i32::try_from(size + PREFIX_BYTES).ok());
+    let most = limits.partition_bytes;
+    exact
+        .filter(|exact| (most / 2..most).contains(exact))
+        .unwrap_or(most)
 }
 
 fn partition(answer: &mut Decoder<'_>, committed: bool, buffers: &Buffers) -> io::Result<Served> {

@@ -59,6 +59,7 @@ fn want() -> Want {
         topic_id: 0,
         from: Position::new(0, 0),
         leader_epoch: 0,
+        first_batch: None,
         needs_leader: false,
     }
 }
