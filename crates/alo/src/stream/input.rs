@@ -10,7 +10,7 @@ use crate::adapter::{Assignment, Intake, Link};
 use crate::{Alo, Control, Live};
 
 /// How many messages may be pulled in a row before the task yields to the runtime.
-const BUDGET: u32 = 1024;
+const BUDGET: u32 = 512;
 
 /// The upstream of an operator.
 ///

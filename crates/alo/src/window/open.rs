@@ -32,14 +32,21 @@ pub(super) struct Open<T, V, K> {
 }
 
 impl<T, V, K: Hash + Eq + Clone> Open<T, V, K> {
-    pub(super) fn admit(&mut self, event: Alo<T>, now: Now) {
+    /// Gives the event back with its time and key, unless that has settled it.
+    #[inline]
+    pub(super) fn date(&mut self, event: Alo<T>, now: Now) -> Option<(Alo<T>, Millis, Option<K>)> {
         if !event.as_ack().is_current() {
-            return event.release();
+            event.release();
+            return None;
         }
-        let (time, key) = match event.as_ack().call(|| self.read(event.value(), now)) {
-            Ok(Ok(read)) => read,
-            Ok(Err(error)) | Err(error) => return event.nack(error),
-        };
+        match event.as_ack().call(|| self.read(event.value(), now)) {
+            Ok(Ok((time, key))) => return Some((event, time, key)),
+            Ok(Err(error)) | Err(error) => event.nack(error),
+        }
+        None
+    }
+
+    pub(super) fn admit(&mut self, event: Alo<T>, time: Millis, key: Option<K>, now: Now) {
         let ack = event.as_ack();
         let lane = self.survey.lane(ack.assignment(), &mut self.timeline, now);
         let again = ack.is_retry() || ack.is_redelivered();

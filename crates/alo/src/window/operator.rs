@@ -266,8 +266,17 @@ impl<T, V, K: Hash + Eq + Clone> Driver<T, V, K> {
         };
         match next {
             Some(Poll::Ready(Some(event))) => {
-                self.open.admit(event, now);
+                if let Some((event, time, key)) = self.open.date(event, now) {
+                    // By an old reading, an event of this moment would be from the future.
+                    if self.is_stale && time > now.time_of_day {
+                        self.read_clocks();
+                    }
+                    self.open.admit(event, time, key, self.now);
+                }
                 if self.should_look() {
+                    if self.is_stale {
+                        self.read_clocks();
+                    }
                     self.look(&*input, false);
                 }
             }

@@ -115,6 +115,24 @@ async fn the_time_for_which_an_event_was_blocked_is_no_silence() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_event_that_was_blocked_is_not_from_the_future() {
+    for quick in 40..44 {
+        let topic = Topic::new();
+        send(&topic, 0, &vec![1; quick]);
+        send(&topic, 0, &[61, 62]);
+        let source = topic
+            .source()
+            .inspect(|event| block_for(secs(60 * u64::from(*event == 61))));
+        let mut windows = tens(source)
+            .clock(clock_from(2))
+            .max_ahead(secs(20))
+            .collect();
+        let results = watch(&mut windows, 200_000).await;
+        assert_eq!(results[1..], [whole(60, &[61, 62])]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_partition_falls_quiet_beside_one_that_blocks_between_bursts() {
     let (broker, source) = Broker::new();
     let (silent, busy) = (broker.assign("silent"), broker.assign("busy"));

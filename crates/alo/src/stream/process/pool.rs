@@ -23,7 +23,7 @@ use crate::{Ack, Alo, BoxError, Control, Live, Watch};
 /// While the input is ready, jobs are handed over this many at once. Each hand-over may wake a
 /// thread, so they grow with the pace.
 const MIN_HAND_OVER: usize = 256;
-const MAX_HAND_OVER: usize = 1024;
+const MAX_HAND_OVER: usize = 512;
 
 /// The pool reads ahead as many jobs as it finished in this long. Fast handlers so get large
 /// hand-overs, and slow ones no long queue for an urgent message or a stop to wait behind.
@@ -265,8 +265,14 @@ impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
         state.operator = matches!(verdict, Some(Poll::Pending)).then(|| Parked {
             waker: cx.waker().clone(),
             for_room: self.room == 0 && !self.input_ended,
+            is_task: tokio::task::try_id().is_some(),
         });
+        let is_idle = state.operator.is_some() && state.is_empty();
         State::unlock(state);
+        // A spent key may keep a large buffer alive.
+        if is_idle {
+            self.staging.spent.clear();
+        }
         verdict
     }
 }

@@ -49,7 +49,10 @@ impl<K, J: Job, U, H> Runner<K, J, U, H> {
     /// the back of this thread's queue, once for all of them.
     pub(super) fn unlock_to_go_on(&self, mut state: MutexGuard<'_, State<K, J, J::Acks, U>>) {
         let in_crowd = self.has_peers && state.suspended.len() >= CROWD;
-        let Some(operator) = state.operator.take_if(|_| in_crowd) else {
+        let Some(operator) = state
+            .operator
+            .take_if(|operator| in_crowd && operator.is_task)
+        else {
             return self.unlock_to_start(state);
         };
         State::unlock(state);

@@ -51,6 +51,8 @@ pub(super) struct Parked {
     pub(super) waker: Waker,
     /// Whether it also waits for room to read more.
     pub(super) for_room: bool,
+    /// If not, it has a thread of its own, which can run while every worker's is blocked.
+    pub(super) is_task: bool,
 }
 
 #[derive(Default)]

@@ -116,7 +116,7 @@ where
             let started = self.runner.start(job, slot, cx);
             jobs += 1;
             let tired = jobs == STINT_JOBS
-                || jobs.is_power_of_two() && began.elapsed() > STINT
+                || (jobs.is_power_of_two() || jobs.is_multiple_of(64)) && began.elapsed() > STINT
                 || !tokio::task::coop::has_budget_remaining();
             state = match started {
                 Started::Waiting(acks, context) => {
