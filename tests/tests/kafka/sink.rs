@@ -378,3 +378,21 @@ async fn the_queue_is_bounded_wherever_in_a_record_the_bytes_are() {
     }
     assert_eq!(scene.witness.end_offsets(&scene.topic).await, [0]);
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn under_load_nothing_overtakes_a_record_that_the_client_refuses() {
+    // The records after it are staged too, or the first of them is sent by itself.
+    for has_headers in [false, true] {
+        let (scene, topic) = (Scene::new(1, 0).await, alo::testing::Topic::new());
+        (0..400).for_each(|n| _ = topic.send(n));
+        let record = |n: usize| match Outgoing::to(if n == 300 { "a\0b" } else { &scene.topic }) {
+            record if n > 300 && has_headers => record.header("h", "v"),
+            record => record,
+        };
+        let sink = sink(&scene, &[("linger.ms", "500")]).await;
+        let failed = soon(topic.source().map(record).forward(sink)).await;
+        assert_eq!(failed.unwrap_err().kind(), ErrorKind::Sink);
+        assert_eq!(scene.witness.end_offsets(&scene.topic).await, [300]);
+    }
+}

@@ -29,18 +29,23 @@ pub(super) enum Staging {
     Full(Unconfirmed),
 }
 
+/// No message is settled and no task is woken under `sender` or `waiting`, since both can drop the
+/// sink, which then closes this.
 pub(super) struct Intake {
-    /// Locked before `waiting`. No message is settled and no task is woken under either, since both
-    /// can drop the sink.
-    client: Mutex<Outlet>,
+    /// The stage that is being sent. It is locked first, and until its refusals have been nacked,
+    /// so that no later record overtakes a message that fails.
+    taken: Mutex<Stage<Unconfirmed>>,
+    /// `None` once closed.
+    sender: Mutex<Option<Sender<Unconfirmed>>>,
     waiting: Mutex<Waiting>,
 }
 
-struct Outlet {
-    /// `None` once closed.
-    sender: Option<Sender<Unconfirmed>>,
-    /// Older than all that is on the stage.
-    taken: Stage<Unconfirmed>,
+/// What a flush asks of its caller.
+pub(super) trait Flush {
+    /// The stage is empty again.
+    fn has_room(&self);
+    fn may_send(&self) -> bool;
+    fn give_up(&self, unsent: Vec<Unsent>);
 }
 
 #[derive(Default)]
@@ -52,9 +57,9 @@ struct Waiting {
 
 impl Intake {
     pub(super) fn new(sender: Sender<Unconfirmed>) -> Self {
-        let (sender, taken) = (Some(sender), Stage::default());
         Self {
-            client: Mutex::new(Outlet { sender, taken }),
+            taken: Mutex::default(),
+            sender: Mutex::new(Some(sender)),
             waiting: Mutex::default(),
         }
     }
@@ -81,30 +86,41 @@ impl Intake {
         waiting.is_attended
     }
 
-    /// Takes the stage away for sending, unless an earlier one still waits for that. Returns `false`
-    /// only if every record that was staged has left, so that nothing can be overtaken.
-    pub(super) fn take_stage(&self) -> bool {
-        let taken = &mut self.client.lock().taken;
+    /// Gives the staged records to the client, and returns whether there were any. Afterwards every
+    /// record that was staged before has been sent or settled.
+    pub(super) fn flush(&self, caller: &impl Flush) -> bool {
+        let taken = &mut *self.taken.lock();
+        std::mem::swap(taken, &mut self.waiting.lock().stage);
         if taken.is_empty() {
-            std::mem::swap(taken, &mut self.waiting.lock().stage);
+            return false;
         }
-        !taken.is_empty()
-    }
-
-    /// Gives the records that were taken to the client, if `may_send`.
-    pub(super) fn send_taken(&self, may_send: bool) -> Vec<Unsent> {
-        let Outlet { sender, taken } = &mut *self.client.lock();
-        let mut unsent = Vec::new();
-        taken.drain(|topic, records, messages| {
+        caller.has_room();
+        taken.drain(|topic, run, tokens| {
+            let (mut records, mut unsent) = (Vec::with_capacity(run.len()), Vec::new());
+            let mut messages = Vec::with_capacity(run.len());
             let mut keep = |message, refusal| unsent.push(Unsent { message, refusal });
-            match sender.as_mut().filter(|_| may_send) {
-                Some(sender) => sender.send_many(topic, records, messages, |failure, message| {
-                    keep(message, Some((topic.to_owned(), failure)));
-                }),
-                None => messages.for_each(|message| keep(message, None)),
+            // An earlier run's nack, or a revoke, may have come since they were staged.
+            for (record, message) in run.iter().zip(tokens) {
+                if message.ack.is_current() {
+                    records.push(*record);
+                    messages.push(message);
+                } else {
+                    keep(message, None);
+                }
+            }
+            match self.sender.lock().as_mut().filter(|_| caller.may_send()) {
+                Some(sender) => {
+                    sender.send_many(topic, &records, messages.into_iter(), |failure, message| {
+                        keep(message, Some((topic.to_owned(), failure)));
+                    })
+                }
+                None => messages.into_iter().for_each(|message| keep(message, None)),
+            }
+            if !unsent.is_empty() {
+                caller.give_up(unsent);
             }
         });
-        unsent
+        true
     }
 
     /// Gives one record to the client. The caller has flushed whatever it staged, and not closed.
@@ -122,13 +138,13 @@ impl Intake {
             timestamp: record.timestamp,
             headers: (record.headers.iter()).map(|(name, value)| (&**name, value.as_deref())),
         };
-        let sender = &mut self.client.lock().sender;
+        let mut sender = self.sender.lock();
         let sender = sender.as_mut().expect("only the sink closes it");
         sender.send(wire, message)
     }
 
     /// From now on nothing is sent.
     pub(super) fn close(&self) {
-        self.client.lock().sender = None;
+        *self.sender.lock() = None;
     }
 }

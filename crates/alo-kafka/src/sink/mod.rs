@@ -115,11 +115,16 @@ impl KafkaSink {
         was_empty: bool,
     ) -> Result<(), Error> {
         if std::mem::take(&mut self.has_staged) {
-            while self.shared.flush() {}
+            self.shared.flush();
             // If the staged records were released, this one must not be written ahead of them.
             if let Some(error) = self.shared.failure.get() {
                 message.ack.release();
                 return Err(error.clone());
+            }
+            // Nor ahead of one that was nacked.
+            if !message.ack.is_current() {
+                message.ack.release();
+                return Ok(());
             }
         }
         let size = message.size;

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use alo::{Error, ErrorKind};
 use futures::task::AtomicWaker;
 
-use super::intake::{Intake, Unsent};
+use super::intake::{Flush, Intake, Unsent};
 use crate::Kafka;
 use crate::background::{self, Doorbell};
 use crate::client::{Code, Failure};
@@ -89,27 +89,13 @@ impl Shared {
         }
     }
 
-    /// Sends the oldest stage of records, or releases it if the sink has failed or is gone. Returns
-    /// whether there was one.
+    /// Sends the staged records, or releases them if the sink has failed or is gone. Returns whether
+    /// there were any.
     pub(super) fn flush(&self) -> bool {
-        if !self.intake.take_stage() {
-            return false;
-        }
-        // The sink can fill the next stage meanwhile.
-        self.waker.wake();
-        let unsent = self.intake.send_taken(self.failure.get().is_none());
-        if !unsent.is_empty() {
-            let mut settled = Amount::default();
-            for unsent in unsent {
-                settled.add(unsent.message.size);
-                self.guard(|| self.give_up(unsent));
-            }
-            self.count_settled(settled);
-        }
-        true
+        self.intake.flush(self)
     }
 
-    fn give_up(&self, Unsent { message, refusal }: Unsent) {
+    fn settle_unsent(&self, Unsent { message, refusal }: Unsent) {
         match refusal {
             None => message.ack.release(),
             // The sink stages only what the queue has room for, so neither is the record's fault.
@@ -145,5 +131,24 @@ impl Shared {
             }
             _ => error,
         }
+    }
+}
+
+impl Flush for Shared {
+    fn has_room(&self) {
+        self.waker.wake();
+    }
+
+    fn may_send(&self) -> bool {
+        self.failure.get().is_none()
+    }
+
+    fn give_up(&self, unsent: Vec<Unsent>) {
+        let mut settled = Amount::default();
+        for unsent in unsent {
+            settled.add(unsent.message.size);
+            self.guard(|| self.settle_unsent(unsent));
+        }
+        self.count_settled(settled);
     }
 }
