@@ -3,6 +3,9 @@
 //! Most records are dropped or acked on the thread that reads the source, before it reads another.
 //! The next one then takes the same `Arc`, and neither end changes the count. That is two atomic
 //! writes less, which for a small record is more than it takes to parse it.
+//!
+//! The stream clears its thread's spares when it runs dry or is dropped. A thread that its task has
+//! left keeps them until it reads a source again.
 
 use std::cell::Cell;
 use std::sync::Arc;

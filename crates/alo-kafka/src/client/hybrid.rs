@@ -70,7 +70,8 @@ impl<G> Hybrid<G> {
         self.doorbell.ring();
     }
 
-    fn set_stalled(&mut self, is_stalled: bool) {
+    fn look_for_stall(&mut self) {
+        let is_stalled = self.native.as_ref().is_some_and(Fetcher::is_stalled);
         if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
             self.post(Event::Stalled(is_stalled));
         }
@@ -83,6 +84,7 @@ impl<G> Hybrid<G> {
         } else if self.native.take().is_some() {
             tracing::warn!(reason, "fetching with librdkafka from now on");
             self.post(Event::Displaced);
+            self.look_for_stall();
         }
     }
 
@@ -109,14 +111,6 @@ fn forced(reason: &str) -> Failure {
 
 impl<G: Consumer> Consumer for Hybrid<G> {
     fn request(&mut self, mut request: Request) -> Option<Event> {
-        // The machine measures only while it has partitions.
-        if matches!(
-            request,
-            Request::Measure(_) | Request::Unassign(_) | Request::Renew
-        ) {
-            let is_measured = matches!(request, Request::Measure(_));
-            self.set_stalled(is_measured && self.native.as_ref().is_some_and(Fetcher::is_stalled));
-        }
         let Some(native) = &mut self.native else {
             return self.group.request(request);
         };
@@ -125,6 +119,8 @@ impl<G: Consumer> Consumer for Hybrid<G> {
             Request::Unassign(revoked) => {
                 let revoked: HashSet<_> = revoked.iter().collect();
                 native.retain(|partition| !revoked.contains(partition));
+                // The machine measures only while it has partitions.
+                self.look_for_stall();
             }
             Request::Seek(partition, topic, to) => {
                 match topic {
@@ -141,11 +137,15 @@ impl<G: Consumer> Consumer for Hybrid<G> {
             Request::Measure(partitions) => {
                 let (ends, troubles) = (native.ends(std::mem::take(partitions)), native.watch());
                 self.report(troubles);
+                self.look_for_stall();
                 // Only errors about the topics come there, and the fetcher has its own.
                 drop(self.group.read());
                 return Some(Event::Ends(ends));
             }
-            Request::Close | Request::Renew => native.retain(|_| false),
+            Request::Close | Request::Renew => {
+                native.retain(|_| false);
+                self.look_for_stall();
+            }
             Request::Subscribe(_) | Request::Commit(_) | Request::Ask(..) => {}
         }
         self.group.request(request)

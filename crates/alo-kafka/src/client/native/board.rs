@@ -102,7 +102,11 @@ impl Board {
 
     pub(super) fn retain(&mut self, keep: impl Fn(&PartitionId) -> bool) {
         let revoked = self.cursors.extract_if(.., |partition, _| !keep(partition));
-        self.former.extend(revoked);
+        for (partition, mut cursor) in revoked {
+            // The machine would take it for the broker's word on the next start.
+            cursor.high_watermark = None;
+            self.former.insert(partition, cursor);
+        }
     }
 
     /// What is taken counts as unread until [`set_unread`](Self::set_unread) says otherwise.
@@ -312,7 +316,8 @@ impl Board {
                 leaders.retain(|_, leader| found.brokers.contains_key(&leader.broker));
             }
             // One that is behind may not know of a broker that serves us well.
-            let used = self.brokers_in_use();
+            let mut used = self.brokers_in_use();
+            used.extend(self.cursors.values().filter_map(Cursor::leader));
             self.brokers.retain(|broker, _| used.contains(broker));
             self.brokers.extend(found.brokers);
             self.former.clear();
@@ -353,7 +358,7 @@ impl Board {
     /// whether the other threads have anything new to do.
     pub(super) fn watch(&mut self, now: Instant) -> (Vec<(PartitionId, Failure)>, bool) {
         let (mut reports, mut has_changed) = (Vec::new(), false);
-        let patience = self.settings.limits.wait + OVERDUE_AFTER;
+        let (patience, is_full) = (self.settings.limits.wait + OVERDUE_AFTER, self.is_full());
         for cursor in self.cursors.values_mut() {
             let broker = cursor.broker();
             cursor.end_lease_by(now);
@@ -369,6 +374,7 @@ impl Board {
                 (self.wants_metadata, has_changed) = (true, true);
             }
             let refusal = cursor.trouble.as_mut().and_then(Trouble::lasting_refusal);
+            let refusal = refusal.filter(|_| !cursor.is_paused && !is_full);
             self.alarms
                 .extend(refusal.map(|it| Failure::new(Code::Uncovered, it.text)));
             let report = cursor.trouble.as_mut().and_then(|it| it.report(now));

@@ -152,7 +152,7 @@ impl<'a> Courier<'a> {
     }
 }
 
-/// Outside the lock, since it goes over every byte.
+/// Outside the lock, since it goes over every batch.
 pub(super) fn check_all(wants: &[Want], served: Vec<Served>, checks_crcs: bool) -> Vec<Haul> {
     let mut is_first = true;
     let haul = |served: Served| {

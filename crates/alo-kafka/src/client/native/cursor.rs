@@ -113,9 +113,13 @@ impl Cursor {
         (self.is_paused, self.ended_at) = (false, None);
     }
 
+    pub(super) fn leader(&self) -> Option<i32> {
+        self.leader.map(|leader| leader.broker)
+    }
+
     /// The broker to ask.
     pub(super) fn broker(&self) -> Option<i32> {
-        let leader = self.leader?.broker;
+        let leader = self.leader()?;
         Some(self.replica.map_or(leader, |(replica, _)| replica))
     }
 

@@ -3,15 +3,15 @@
 //! ```text
 //!  scout ── leaders ──► Board ◄── one courier for each broker ── Fetch, ListOffsets
 //!                       │  ▲
-//!       checked batches ▼  │ seeks, pauses, how much is unread
+//!               batches ▼  │ seeks, pauses, how much is unread
 //!                      Fetcher, on the driver's thread ──► chunks
 //! ```
 //!
 //! The [`board`] has a [`cursor`] for each partition, and makes every decision, with no I/O and no
 //! clock. The [`scout`] and the [`courier`]s are threads that block on sockets and hold its lock
-//! only between requests. A courier checks the batches that it gets and asks for the next ones at
-//! once. They wait in the [`prefetch`] as they came, and are decompressed and parsed only as the
-//! driver has room for their records.
+//! only between requests. A courier reads the headers of the batches that it gets and asks for the
+//! next ones at once. They wait in the [`prefetch`] as they came, and are checked, decompressed and
+//! parsed only as the driver has room for their records.
 //!
 //! A request carries a ticket, which a seek, a revoke or a new leader takes back from the cursor.
 //! An answer counts only while the cursor has its ticket, so what is queued for a partition always

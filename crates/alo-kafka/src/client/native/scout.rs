@@ -29,7 +29,7 @@ pub(super) struct Scout<'a> {
     couriers: Vec<JoinHandle<()>>,
     /// The brokers take turns, so that one that is behind or cut off misleads us only once.
     asked_at: BTreeMap<Address, Instant>,
-    /// Only while lookups follow each other.
+    /// Until lookups have calmed down.
     connection: Option<Connection>,
     looked_at: Instant,
     rests_until: Instant,
@@ -65,8 +65,10 @@ impl<'a> Scout<'a> {
                 unserved.into_iter().for_each(|broker| self.send(broker));
                 board = shared.board.lock();
             } else if now < due {
-                self.connection.take_if(|_| due > now + CALM_AFTER);
-                shared.scout.wait_until(&mut board, due);
+                let calm_at = self.rests_until + CALM_AFTER;
+                self.connection.take_if(|_| calm_at <= now);
+                let until = self.connection.as_ref().map_or(due, |_| due.min(calm_at));
+                shared.scout.wait_until(&mut board, until);
             } else {
                 board.wants_metadata = false;
                 let (topics, address) = (board.topics(), self.choose(&board, now));

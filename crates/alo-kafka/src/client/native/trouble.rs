@@ -19,12 +19,16 @@ const REPORT_MISSING_EVERY: Duration = Duration::from_secs(2);
 /// A broker that is starting may deny a password for a moment.
 const REFUSED_FOR: Duration = Duration::from_secs(30);
 
+/// Twice the longest wait between connections, by default.
+const REFUSALS_APART: Duration = Duration::from_secs(20);
+
 pub(super) struct Trouble {
     /// The latest that has not been reported.
     news: Option<Failure>,
     since: Instant,
     reported_at: Option<Instant>,
-    refused_since: Option<Instant>,
+    /// The first and the last of a row of refusals.
+    refused: Option<(Instant, Instant)>,
     lasting_refusal: Option<Failure>,
 }
 
@@ -34,12 +38,17 @@ impl Trouble {
             news: None,
             since: now,
             reported_at: None,
-            refused_since: None,
+            refused: None,
             lasting_refusal: None,
         };
         let trouble = trouble.get_or_insert(begun);
-        if failure.is_refusal() && *trouble.refused_since.get_or_insert(now) + REFUSED_FOR <= now {
-            trouble.lasting_refusal = Some(failure.clone());
+        if failure.is_refusal() {
+            let row = trouble
+                .refused
+                .filter(|(_, last)| now < *last + REFUSALS_APART);
+            let first = row.map_or(now, |(first, _)| first);
+            trouble.refused = Some((first, now));
+            trouble.lasting_refusal = (first + REFUSED_FOR <= now).then(|| failure.clone());
         }
         trouble.news = Some(failure);
     }

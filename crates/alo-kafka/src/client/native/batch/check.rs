@@ -1,6 +1,6 @@
-//! Which of a fetch's batches can be trusted, and where they end.
+//! Which of a fetch's batches are whole and in order, and where they end.
 
-use super::header::{CHECKED_FROM, Header, malformed};
+use super::header::{Header, malformed};
 use crate::client::{Failure, Position};
 
 /// How one fetch's batches are read.
@@ -12,7 +12,8 @@ pub(crate) struct Rules {
     pub(crate) checks_crcs: bool,
 }
 
-/// The whole and sound batches at the start of a fetch.
+/// The batches at the start of a fetch that are whole and in order. Their CRCs are checked as they
+/// are read, while the next fetch travels, and nothing that is queued behind a bad one comes out.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Checked {
     pub(crate) bytes: usize,
@@ -46,12 +47,8 @@ pub(crate) fn check(bytes: &[u8], rules: Rules) -> Checked {
             Ok(Some(header)) => header,
             other => break other.err(),
         };
-        let (batch, after) = rest.split_at(header.size);
-        if rules.checks_crcs && crc_fast::crc32_iscsi(&batch[CHECKED_FROM..]) != header.crc {
-            break Some(malformed(header.first, "fails its CRC check"));
-        }
         checked.add(held.replace(header), rules);
-        rest = after;
+        rest = &rest[header.size..];
     };
     checked.add(held, rules);
     checked.cut_off = Header::size(rest);

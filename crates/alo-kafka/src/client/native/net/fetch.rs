@@ -137,8 +137,10 @@ fn partition_bytes(want: &Want, limits: &FetchLimits) -> i32 {
         .first_batch
         .and_then(|size| i32::try_from(size + PREFIX_BYTES).ok());
     let most = limits.partition_bytes;
+    // With less than its minimum, the broker would wait for more that it may not send.
+    let least = limits.min_bytes.max(most / 2);
     exact
-        .filter(|exact| (most / 2..most).contains(exact))
+        .filter(|exact| (least..most).contains(exact))
         .unwrap_or(most)
 }
 
@@ -175,4 +177,35 @@ fn partition(answer: &mut Decoder<'_>, committed: bool, buffers: &Buffers) -> io
         diverges,
         batches,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_batch_is_asked_for_exactly_unless_the_broker_would_wait() {
+        let asked = |(first_batch, min_bytes)| {
+            let want = Want {
+                partition: PartitionId::new("t", 0),
+                topic_id: 1,
+                from: Position::new(0, 0),
+                leader_epoch: 0,
+                first_batch,
+                needs_leader: false,
+            };
+            let limits = FetchLimits {
+                wait: Duration::ZERO,
+                min_bytes,
+                max_bytes: 4000,
+                partition_bytes: 1000,
+                read_committed: true,
+                rack: String::new(),
+            };
+            partition_bytes(&want, &limits)
+        };
+        assert_eq!(asked((Some(600), 1)), 612);
+        let others = [(None, 1), (Some(400), 1), (Some(2000), 1), (Some(600), 700)];
+        assert_eq!(others.map(asked), [1000; 4]);
+    }
 }

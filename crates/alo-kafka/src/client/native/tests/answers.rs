@@ -198,6 +198,20 @@ fn nothing_follows_a_batch_that_cannot_be_read() {
 }
 
 #[test]
+fn a_damaged_batch_hides_its_end_and_all_that_was_fetched_after_it() {
+    let mut scene = Scene::at_start(1, &[("check.crcs", "true")]);
+    let mut damaged = Batch::of(0..2, 5).bytes();
+    // Its last offset is now 9.
+    damaged[26] = 9;
+    scene.round(LEADER, |_| Served {
+        batches: damaged.clone().into(),
+        ..Served::default()
+    });
+    assert_eq!(scene.offsets_asked(LEADER), [10]);
+    assert_eq!(scene.read(), ["BadMessage"]);
+}
+
+#[test]
 fn only_an_answers_first_batch_must_be_whole() {
     let mut scene = Scene::at_start(2, &[]);
     scene.round(LEADER, |want| Served {
@@ -295,6 +309,8 @@ fn a_replica_is_read_for_a_while_and_never_believed_about_the_position() {
         scene.round(LEADER, leader(more));
     }
     scene.round(LEADER, leader(more));
+    // A broker that is behind knows nothing of the leader.
+    scene.rig.learn(cluster(TOPIC_ID, REPLICA, 4), scene.now);
     scene.rig.watch(scene.now + Duration::from_mins(5));
     assert_eq!(scene.offsets_asked(LEADER), [8]);
     assert_eq!(
@@ -323,11 +339,13 @@ fn a_replica_is_not_asked_about_an_epoch_that_the_leader_has_accepted() {
 #[test]
 fn a_partition_that_comes_back_needs_no_lookup() {
     let mut scene = Scene::at_start(1, &[]);
+    scene.round(LEADER, more);
     scene.fetcher.retain(|_| false);
     assert_eq!(scene.offsets_asked(LEADER), [0; 0]);
     scene
         .fetcher
         .seek(&partition(0), TOPIC_ID, Position::new(40, 5));
+    assert_eq!(scene.fetcher.ends(vec![partition(0)])[0].1, None);
     assert_eq!(scene.offsets_asked(LEADER), [40]);
 }
 
@@ -347,16 +365,20 @@ fn a_refusal_that_lasts_is_left_to_librdkafka() {
     let is_alarmed = |seconds: &u64| {
         scene.now = Duration::from_secs(*seconds);
         let (reply, _) = scene.ask(LEADER, more);
-        scene
-            .rig
-            .lose(reply.unwrap(), Code::Authentication, scene.now);
+        // One refusal, an outage, and then nothing but refusals.
+        let code = if (1..40).contains(seconds) {
+            Code::Other
+        } else {
+            Code::Authentication
+        };
+        scene.rig.lose(reply.unwrap(), code, scene.now);
         scene.rig.watch(scene.now);
         scene
             .fetcher
             .alarm()
             .is_some_and(|alarm| alarm.code == Code::Uncovered)
     };
-    assert_eq!((0..60).find(is_alarmed), Some(30));
+    assert_eq!((0..99).find(is_alarmed), Some(70));
 }
 
 #[test]
