@@ -385,7 +385,7 @@ async fn under_load_nothing_overtakes_a_record_that_the_client_refuses() {
     // The records after it are staged too, or the first of them is sent by itself.
     for has_headers in [false, true] {
         let (scene, topic) = (Scene::new(1, 0).await, alo::testing::Topic::new());
-        (0..400).for_each(|n| _ = topic.send(n));
+        (0..400).for_each(|n| topic.send(n));
         let record = |n: usize| match Outgoing::to(if n == 300 { "a\0b" } else { &scene.topic }) {
             record if n > 300 && has_headers => record.header("h", "v"),
             record => record,

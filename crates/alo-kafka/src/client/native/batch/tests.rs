@@ -277,7 +277,8 @@ fn unreadable_headers_cost_only_their_own_record() {
 
 #[test]
 fn a_chunk_stays_small_wherever_the_bytes_are() {
-    let shapes: [(i64, fn(&mut Entry)); 5] = [
+    type Shape = fn(&mut Entry);
+    let shapes: [(i64, Shape); 5] = [
         (30_000, |entry| entry.payload = None),
         (100, |entry| entry.payload = Some(vec![0; 20_000])),
         (100, |entry| entry.key = Some(vec![0; 20_000])),
