@@ -267,12 +267,8 @@ impl<K, J: Job, U> Pool<K, J, J::Acks, U> {
             for_room: self.room == 0 && !self.input_ended,
             is_task: tokio::task::try_id().is_some(),
         });
-        let is_idle = state.operator.is_some() && state.is_empty();
+
         State::unlock(state);
-        // A spent key may keep a large buffer alive.
-        if is_idle {
-            self.staging.spent.clear();
-        }
         verdict
     }
 }
