@@ -1,5 +1,7 @@
 //! The two ways from the sink into the client, and the order between them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use alo::Ack;
 use parking_lot::Mutex;
 
@@ -38,6 +40,8 @@ pub(super) struct Intake {
     /// `None` once closed.
     sender: Mutex<Option<Sender<Unconfirmed>>>,
     waiting: Mutex<Waiting>,
+    /// Whether a staged record has ever failed to reach the client. Set under `taken`.
+    has_refused: AtomicBool,
 }
 
 /// What a flush asks of its caller.
@@ -61,6 +65,7 @@ impl Intake {
             taken: Mutex::default(),
             sender: Mutex::new(Some(sender)),
             waiting: Mutex::default(),
+            has_refused: AtomicBool::new(false),
         }
     }
 
@@ -99,13 +104,14 @@ impl Intake {
             let (mut records, mut unsent) = (Vec::with_capacity(run.len()), Vec::new());
             let mut messages = Vec::with_capacity(run.len());
             let mut keep = |message, refusal| unsent.push(Unsent { message, refusal });
-            // An earlier run's nack, or a revoke, may have come since they were staged.
             for (record, message) in run.iter().zip(tokens) {
-                if message.ack.is_current() {
+                if self.may_overtake(&message) {
+                    // At once, since that may end later messages of its other partitions.
+                    let refusal = None;
+                    caller.give_up(vec![Unsent { message, refusal }]);
+                } else {
                     records.push(*record);
                     messages.push(message);
-                } else {
-                    keep(message, None);
                 }
             }
             match self.sender.lock().as_mut().filter(|_| caller.may_send()) {
@@ -117,10 +123,18 @@ impl Intake {
                 None => messages.into_iter().for_each(|message| keep(message, None)),
             }
             if !unsent.is_empty() {
+                self.has_refused.store(true, Ordering::Relaxed);
                 caller.give_up(unsent);
             }
         });
         true
+    }
+
+    /// Whether the nack of a staged record may be why this later message is no longer current.
+    /// Otherwise it is work that has started, and has a revoke's grace period.
+    #[inline]
+    pub(super) fn may_overtake(&self, message: &Unconfirmed) -> bool {
+        self.has_refused.load(Ordering::Relaxed) && !message.ack.is_current()
     }
 
     /// Gives one record to the client. The caller has flushed whatever it staged, and not closed.

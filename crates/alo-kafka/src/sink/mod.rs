@@ -122,7 +122,7 @@ impl KafkaSink {
                 return Err(error.clone());
             }
             // Nor ahead of one that was nacked.
-            if !message.ack.is_current() {
+            if self.shared.intake.may_overtake(&message) {
                 message.ack.release();
                 return Ok(());
             }

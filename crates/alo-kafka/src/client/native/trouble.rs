@@ -19,13 +19,14 @@ const REPORT_MISSING_EVERY: Duration = Duration::from_secs(2);
 /// A broker that is starting may deny a password for a moment.
 const REFUSED_FOR: Duration = Duration::from_secs(30);
 
-/// Twice the longest wait between connections, by default.
+/// A refusal this long after the last begins a new row, unless nothing else has failed between.
 const REFUSALS_APART: Duration = Duration::from_secs(20);
 
 pub(super) struct Trouble {
     /// The latest that has not been reported.
     news: Option<Failure>,
     since: Instant,
+    noted_at: Instant,
     reported_at: Option<Instant>,
     /// The first and the last of a row of refusals.
     refused: Option<(Instant, Instant)>,
@@ -37,20 +38,20 @@ impl Trouble {
         let begun = Self {
             news: None,
             since: now,
+            noted_at: now,
             reported_at: None,
             refused: None,
             lasting_refusal: None,
         };
         let trouble = trouble.get_or_insert(begun);
         if failure.is_refusal() {
-            let row = trouble
-                .refused
-                .filter(|(_, last)| now < *last + REFUSALS_APART);
+            let is_near = |last| last == trouble.noted_at || now < last + REFUSALS_APART;
+            let row = trouble.refused.filter(|(_, last)| is_near(*last));
             let first = row.map_or(now, |(first, _)| first);
             trouble.refused = Some((first, now));
             trouble.lasting_refusal = (first + REFUSED_FOR <= now).then(|| failure.clone());
         }
-        trouble.news = Some(failure);
+        (trouble.news, trouble.noted_at) = (Some(failure), now);
     }
 
     /// librdkafka may have a connection from before the refusals, or be let in where we are not.

@@ -47,6 +47,13 @@ pub(crate) fn check(bytes: &[u8], rules: Rules) -> Checked {
             Ok(Some(header)) => header,
             other => break other.err(),
         };
+        // It may never be read, and damage may be why it seems to end so early.
+        if rules.checks_crcs
+            && header.end <= rules.from
+            && let Err(fault) = header.check_crc(rest)
+        {
+            break Some(fault);
+        }
         checked.add(held.replace(header), rules);
         rest = &rest[header.size..];
     };

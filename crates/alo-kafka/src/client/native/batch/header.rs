@@ -15,7 +15,7 @@ pub(crate) const PREFIX_BYTES: usize = 12;
 const MAGIC_AT: usize = 16;
 
 /// The CRC covers all from here on: not the offset, the length, the epoch or the version.
-pub(super) const CHECKED_FROM: usize = 21;
+const CHECKED_FROM: usize = 21;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Header {
@@ -25,7 +25,7 @@ pub(super) struct Header {
     /// Of the whole batch.
     pub(super) size: usize,
     pub(super) epoch: i32,
-    pub(super) crc: u32,
+    crc: u32,
     attributes: i16,
     first_timestamp: i64,
     max_timestamp: i64,
@@ -84,6 +84,15 @@ impl Header {
             producer,
             count,
         }))
+    }
+
+    /// `bytes` begins with the whole batch.
+    #[inline]
+    pub(super) fn check_crc(&self, bytes: &[u8]) -> Result<(), Failure> {
+        if crc_fast::crc32_iscsi(&bytes[CHECKED_FROM..self.size]) != self.crc {
+            return Err(malformed(self.first, "fails its CRC check"));
+        }
+        Ok(())
     }
 
     pub(super) fn codec(&self) -> i16 {

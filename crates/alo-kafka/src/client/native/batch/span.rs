@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::check::Rules;
 use super::codec::Inflater;
-use super::header::{CHECKED_FROM, HEADER_BYTES, Header, malformed};
+use super::header::{HEADER_BYTES, Header, malformed};
 use super::records::{Output, Reading, Stop};
 use crate::client::Failure;
 use crate::record::ChunkWriter;
@@ -144,9 +144,8 @@ impl Span {
             let header = Header::parse(&self.bytes[self.at..], self.rules.leader_epoch)?;
             let header = header.ok_or_else(|| malformed(self.rules.from, "is cut short"))?;
             let (starts_at, ends_at) = (self.at + HEADER_BYTES, self.at + header.size);
-            let covered = &self.bytes[self.at + CHECKED_FROM..ends_at];
-            if self.rules.checks_crcs && crc_fast::crc32_iscsi(covered) != header.crc {
-                return Err(malformed(header.first, "fails its CRC check"));
+            if self.rules.checks_crcs {
+                header.check_crc(&self.bytes[self.at..])?;
             }
             let is_empty = header.count == 0 && starts_at == ends_at;
             if self.is_hidden(&header) || is_empty || header.end <= self.rules.from {

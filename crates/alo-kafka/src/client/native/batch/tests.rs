@@ -194,6 +194,14 @@ fn no_damage_under_the_crc_gets_through() {
 }
 
 #[test]
+fn a_batch_that_seems_to_end_before_the_position_is_checked_too() {
+    let mut damaged = Batch::of(0..9, 0).bytes();
+    damaged[26] = 1;
+    let checked = check(&damaged, Rules { from: 5, ..RULES });
+    assert!(checked.fault.unwrap().text.contains("CRC"));
+}
+
+#[test]
 fn a_damaged_offset_is_found_by_its_neighbour() {
     let jump = read(&log(&[0..2, 902..904, 4..6].map(|at| Batch::of(at, 0))));
     assert_eq!(jump.offsets(), [0, 1]);
