@@ -66,8 +66,8 @@ async fn stall(
     let flowing = (source.connect().await?).filter(move |_| numbers.next() >= Some(run_up));
     let mut stalled = flowing.process_by_key(
         16,
-        // With more keys than handlers, the operator would stop reading before it is full.
-        |record| Some(record.partition() % 16),
+        // With no handler free, the operator would stop reading before it is full.
+        |record| Some(record.partition() % 15),
         |record| async move {
             std::future::pending::<()>().await;
             drop(record);

@@ -118,7 +118,8 @@ fn a_mistake_is_named() {
 
 #[test]
 fn every_listed_key_exists_in_the_client() {
-    for key in keys::all().filter(|key| !key.contains("jaas") && !key.contains("truststore")) {
+    let ours = ["jaas", "truststore", fetcher::KEY];
+    for key in keys::all().filter(|key| !ours.iter().any(|part| key.contains(part))) {
         let unknown = matches!(
             client::understand(key, "1"),
             Err(client::Rejection::UnknownKey)

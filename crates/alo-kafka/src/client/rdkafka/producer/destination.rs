@@ -53,6 +53,16 @@ impl Destination {
         name: &str,
         hashes_as_java: bool,
     ) -> Result<Self, Failure> {
+        let invalid = || {
+            Failure::new(
+                Code::InvalidTopic,
+                format!("{name:?} is no name for a topic"),
+            )
+        };
+        // The client calls this one invalid or only unknown, depending on which it hears first.
+        if name.is_empty() {
+            return Err(invalid());
+        }
         let c_name = c_name(name)?;
         // SAFETY: the client is live, copies the name and takes the configuration over. The
         // partitioner holds no data, so it may be called for as long as the client lives.
@@ -62,12 +72,6 @@ impl Destination {
                 rd::rd_kafka_topic_conf_set_partitioner_cb(config, Some(partitioner));
             }
             rd::rd_kafka_topic_new(client.ptr(), c_name.as_ptr(), config)
-        };
-        let invalid = || {
-            Failure::new(
-                Code::InvalidTopic,
-                format!("{name:?} is no name for a topic"),
-            )
         };
         Ok(Self {
             handle: NonNull::new(handle).ok_or_else(invalid)?,
