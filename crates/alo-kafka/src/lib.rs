@@ -27,17 +27,25 @@ mod cluster;
 mod config;
 mod kafka;
 mod outgoing;
+mod producer;
+mod reader;
 mod record;
+mod sign_in;
 mod sink;
 mod source;
 mod spare;
+mod table;
 
 pub use self::buckets::{BucketRouting, Buckets, BucketsBuilder, Fallback};
 pub use self::kafka::Kafka;
 pub use self::outgoing::Outgoing;
+pub use self::producer::*;
+pub use self::reader::*;
 pub use self::record::{Record, RecordBuilder};
+pub use self::sign_in::*;
 pub use self::sink::{KafkaSink, SinkBuilder};
 pub use self::source::{Assignor, KafkaSource, SourceBuilder};
+pub use self::table::*;
 
 /// The `system` of every partition and metric.
 const SYSTEM: &str = "kafka";

@@ -125,6 +125,9 @@ pub(crate) enum Edge {
     Start,
     /// The last stable offset, with the leader's present epoch.
     End,
+    /// The first record with this timestamp or a later one, or else the [`End`](Self::End). In
+    /// milliseconds since the Unix epoch, and not negative.
+    Time(i64),
 }
 
 /// `auto.offset.reset`.

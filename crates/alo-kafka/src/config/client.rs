@@ -1,10 +1,10 @@
 //! Checks the settings, and lays them over the defaults that at-least-once delivery needs.
 
 use alo::Error;
-use rdkafka::{ClientConfig, error::KafkaError, types::RDKafkaConfRes};
+use rdkafka::{error::KafkaError, types::RDKafkaConfRes};
 
 use super::{
-    Config, Setting, fetcher,
+    ClientConfig, Config, Setting, fetcher,
     keys::{self, Role},
     stores,
 };

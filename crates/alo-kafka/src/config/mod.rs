@@ -9,6 +9,7 @@ mod fetcher;
 mod jaas;
 mod java;
 mod keys;
+mod prepared;
 mod stores;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use std::{collections::BTreeMap, fmt, fs::File, io::Read, path::Path};
 use alo::Error;
 
 pub(crate) use self::fetcher::FetcherChoice;
+pub(crate) use self::prepared::ClientConfig;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const HIDDEN: &str = "***";

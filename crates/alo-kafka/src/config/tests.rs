@@ -1,10 +1,10 @@
 use std::io::Write;
 
 use proptest::prelude::*;
-use rdkafka::ClientConfig;
 use tempfile::NamedTempFile;
 
 use super::*;
+use crate::config::ClientConfig;
 
 const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 

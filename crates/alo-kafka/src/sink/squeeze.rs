@@ -7,12 +7,11 @@
 
 use std::collections::VecDeque;
 
-use rdkafka::ClientConfig;
-
 use super::intake::{Unconfirmed, wire};
 use super::shared::Shared;
 use crate::client::rdkafka::{Producer, Refusal, Sender};
 use crate::client::{Code, Failure};
+use crate::config::ClientConfig;
 use crate::{Outgoing, headers};
 
 /// Each at its highest level. Every reader has gzip, and zstd finds repeats that lie further apart.

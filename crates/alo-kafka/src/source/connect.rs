@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use alo::adapter::{Link, Nacks, Status};
 use alo::{Error, Live, Rate};
-use rdkafka::ClientConfig;
 use regex_lite::Regex;
 
 use super::acks::Member;
@@ -20,6 +19,7 @@ use crate::background::{self, Doorbell};
 use crate::client::rdkafka::{Client, MemberConfig, edges, topic_names};
 use crate::client::{Edge, Failure, Hybrid, PartitionId, TopicInfo};
 use crate::cluster::check_topic_name;
+use crate::config::ClientConfig;
 use crate::{Kafka, KafkaSink, SYSTEM};
 
 /// All that a builder collects.

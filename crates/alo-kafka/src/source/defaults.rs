@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use alo::Error;
-use rdkafka::ClientConfig;
 
 use super::machine::{COMMIT_PATIENCE, Options};
 use crate::Kafka;
 use crate::cluster::REFRESH_INTERVAL;
+use crate::config::ClientConfig;
 
 const DEFAULTS: &[(&str, &str)] = &[
     // The client's own second of rest after a full queue starves a fast pipeline.

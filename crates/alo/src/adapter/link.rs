@@ -48,6 +48,17 @@ impl Link {
         }
     }
 
+    /// Says whether the source waits for `what`, which is something other than its broker.
+    /// [`Health::waiting_for`](crate::Health::waiting_for) names it meanwhile.
+    pub fn set_waiting(&self, what: &str, is_waiting: bool) {
+        let reasons = &mut self.0.state().waits.of_adapter;
+        if !is_waiting {
+            reasons.remove(what);
+        } else if !reasons.contains(what) {
+            reasons.insert(what.to_owned());
+        }
+    }
+
     /// Says whether a partition's assignment has ended and the source is about to read it again.
     /// No window closes meanwhile, since that partition's events would then be late. Say `false`
     /// only after the new [`assign`](Self::assign). [`Control::health`] does not show it.

@@ -26,7 +26,7 @@ pub enum State {
     Stopped,
     /// Ending or ended with an error.
     Failed,
-    /// Running, but messages wait for a dependency that [`Health::waiting_for`] names.
+    /// Running, but messages or a source wait for a dependency that [`Health::waiting_for`] names.
     Waiting,
 }
 
@@ -142,7 +142,7 @@ impl Health {
     }
 
     /// The [breakers](crate::handler::Breaker) at which messages wait, each as `name` or
-    /// `name/scope`, in alphabetical order.
+    /// `name/scope`, and what a source waits for, such as a token, in alphabetical order.
     pub fn waiting_for(&self) -> &[String] {
         &self.waiting_for
     }

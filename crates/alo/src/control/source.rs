@@ -60,7 +60,7 @@ pub(crate) struct SourceState {
     /// Those of the guards that keep an exhausted pipeline from starting its drain.
     pub(crate) drain_deferrals: usize,
     pub(crate) assignments: Vec<WeakAssignment>,
-    pub(super) waits: Waits,
+    pub(crate) waits: Waits,
     pub(crate) decorators: Choice,
 }
 

@@ -1,6 +1,6 @@
 //! What a pipeline's messages are waiting for, outside the pipeline.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -12,11 +12,14 @@ pub(crate) struct Waits {
     /// How many wait for each thing.
     counts: BTreeMap<Arc<str>, usize>,
     last_ended: Option<Instant>,
+    /// What the source itself waits for. No message does, so an ack deadline runs on.
+    pub(crate) of_adapter: BTreeSet<String>,
 }
 
 impl Waits {
     pub(super) fn reasons(&self) -> impl Iterator<Item = &str> {
-        self.counts.keys().map(|reason| &**reason)
+        let of_messages = self.counts.keys().map(|reason| &**reason);
+        of_messages.chain(self.of_adapter.iter().map(String::as_str))
     }
 }
 

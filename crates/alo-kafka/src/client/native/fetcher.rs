@@ -5,7 +5,6 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
-use rdkafka::ClientConfig;
 
 use super::board::Board;
 use super::prefetch::Prefetch;
@@ -14,6 +13,7 @@ use super::settings::Settings;
 use super::shared::Shared;
 use crate::background::{self, Doorbell};
 use crate::client::{Failure, Fetched, PartitionId, Position};
+use crate::config::ClientConfig;
 
 /// The process should not exit while a thread is in OpenSSL. One that takes longer than this is
 /// waiting for a name or a socket, and ends before it gets there.

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::ClientConfig;
-
 pub(crate) use super::batch::writer::{Batch, Entry};
 use super::board::{Errand, Trip};
 use super::courier::check_all;
@@ -13,6 +11,7 @@ pub(crate) use super::net::{Address, Leader, Metadata, Served, TopicMetadata, Wa
 use super::settings::Settings;
 use super::shared::Shared;
 use crate::client::{Code, Edge, Failure, PartitionId, Position};
+use crate::config::ClientConfig;
 
 pub(crate) trait Brokers {
     fn serve(&mut self, want: &Want) -> Served;

@@ -4,11 +4,11 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::ClientConfig;
 use rdkafka::config::NativeClientConfig;
 
 use super::net::{Address, Dialer, Family, FetchLimits, Sasl, Socket, Tls};
 use crate::client::Reset;
+use crate::config::ClientConfig;
 
 /// The settings that are obeyed here. Any that is on neither list leaves fetching to librdkafka.
 const OBEYED: &str = "

@@ -3,13 +3,13 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::ClientConfig;
 use rdkafka::bindings as rd;
 use rdkafka::types::RDKafkaType;
 
 use super::list::{Element, List, c_name};
 use super::{failure, millis, owned, slice};
 use crate::client::{Code, Failure};
+use crate::config::ClientConfig;
 
 /// A librdkafka instance, with the requests that block. Everything made from it holds an `Arc` of
 /// it, so it is destroyed last. That waits for its threads: do not drop it on a runtime's thread.

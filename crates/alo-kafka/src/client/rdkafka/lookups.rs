@@ -52,14 +52,27 @@ pub(crate) fn edges(
         offset: match edge {
             Edge::Start => Element::START,
             Edge::End => Element::END,
+            Edge::Time(millis) => *millis,
         },
         ..Element::of(partition)
     };
+    // A time that no record has reached gives no offset. The end that stands in for it is asked for
+    // first, so that it passes over no record that is written between the two requests.
+    let timed = of.iter().filter(|(_, edge)| matches!(edge, Edge::Time(_)));
+    let timed = Vec::from_iter(timed.map(|(partition, _)| ask(&(partition.clone(), Edge::End))));
+    let ends = client.offsets(&timed, timeout)?;
+    let ends = BTreeMap::from_iter(ends.iter().map(|end| (end.id(), end.position())));
+
     let found = client.offsets(&of.iter().map(ask).collect::<Vec<_>>(), timeout)?;
-    if found.iter().any(|edge| edge.offset < 0) {
-        return Err(Failure::new(Code::Other, "a broker gave no offset"));
-    }
-    Ok(found.iter().map(|e| (e.id(), e.position())).collect())
+    let place = |edge: &Element| {
+        let known = [edge.position()]
+            .into_iter()
+            .chain(ends.get(&edge.id()).copied());
+        let position = { known }.find(|position| position.offset >= 0);
+        let missing = || Failure::new(Code::Other, "a broker gave no offset");
+        Ok((edge.id(), position.ok_or_else(missing)?))
+    };
+    found.iter().map(place).collect()
 }
 
 /// One leader that does not answer fails the whole request, so each is then asked by itself.

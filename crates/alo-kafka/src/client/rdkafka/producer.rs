@@ -9,7 +9,6 @@ use std::ptr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rdkafka::ClientConfig;
 use rdkafka::bindings::{self as rd, rd_kafka_vtype_t::*};
 use rdkafka::types::{RDKafkaRespErr, RDKafkaType};
 
@@ -20,6 +19,7 @@ use super::owned;
 use super::queue::{Notice, Queue};
 use crate::background::Doorbell;
 use crate::client::{Code, Failure};
+use crate::config::ClientConfig;
 
 /// The flag that has the client copy a payload. It always copies a key.
 const COPY: i32 = 0x2;

@@ -1,7 +1,6 @@
 use std::ptr;
 use std::sync::Arc;
 
-use rdkafka::ClientConfig;
 use rdkafka::bindings as rd;
 use rdkafka::types::RDKafkaType;
 
@@ -12,6 +11,7 @@ use super::owned;
 use super::queue::{Notice, Queue};
 use crate::background::Doorbell;
 use crate::client::{Code, Failure};
+use crate::config::ClientConfig;
 
 /// A member of a group, for one thread.
 ///

@@ -4,13 +4,12 @@ use std::collections::HashSet;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use rdkafka::ClientConfig;
-
 use super::farewell::Farewell;
 use super::list::Element;
 use super::raw_consumer::RawConsumer;
 use crate::background::Doorbell;
 use crate::client::{Answer, Code, Commit, Event, Failure, PartitionId, Position, Ticket};
+use crate::config::ClientConfig;
 use crate::config::Config;
 
 /// How often to ask the client whether it has joined, which takes a word with its main thread.

@@ -5,7 +5,6 @@ use std::ffi::{CString, c_int};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::ClientConfig;
 use rdkafka::bindings as rd;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaType};
 
@@ -15,6 +14,7 @@ use super::raw_consumer::RawConsumer;
 use super::*;
 use crate::background::{self, Doorbell};
 use crate::client::{Code, Consumer, Edge, Event, Failure, PartitionId, Request};
+use crate::config::ClientConfig;
 use crate::config::Config;
 
 const WAIT: Duration = Duration::from_secs(60);

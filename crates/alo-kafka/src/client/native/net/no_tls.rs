@@ -8,7 +8,7 @@ use crate::client::Failure;
 pub(crate) enum Tls {}
 
 impl Tls {
-    pub(crate) fn new(_: &rdkafka::ClientConfig, _: bool, _: bool) -> Result<Self, String> {
+    pub(crate) fn new(_: &crate::config::ClientConfig, _: bool, _: bool) -> Result<Self, String> {
         Err("TLS without alo-kafka's feature `tls`".to_owned())
     }
 

@@ -34,6 +34,7 @@ pub(crate) fn list_offsets(
             body.put_i64(match edge {
                 Edge::Start => -2,
                 Edge::End => -1,
+                Edge::Time(millis) => *millis,
             });
             body.put_no_tags();
         }

@@ -14,10 +14,10 @@ use openssl::ssl::{
 };
 use openssl::x509::verify::X509VerifyFlags;
 use openssl::x509::{X509, X509VerifyResult};
-use rdkafka::ClientConfig;
 
 use super::address::Address;
 use crate::client::{Code, Failure};
+use crate::config::ClientConfig;
 
 /// OpenSSL 3 would report a connection that is cut as it does one that is refused. Every answer has
 /// its length, so a cut cannot pass for its end. Earlier versions have no use for the bit.

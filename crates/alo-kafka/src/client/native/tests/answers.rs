@@ -30,7 +30,7 @@ impl<F: FnMut(&Want) -> Served> Brokers for Script<F> {
     fn edge(&mut self, _: &Want, edge: Edge) -> Result<Position, i16> {
         Ok(match edge {
             Edge::Start => Position::new(50, 3),
-            Edge::End => Position::new(500, 5),
+            Edge::End | Edge::Time(_) => Position::new(500, 5),
         })
     }
 }

@@ -1,7 +1,6 @@
-use rdkafka::ClientConfig;
-
 use crate::client::native::net::Address;
 use crate::client::native::settings::Settings;
+use crate::config::ClientConfig;
 
 fn refusal(settings: &[(&str, &str)]) -> Option<String> {
     let mut config = ClientConfig::new();

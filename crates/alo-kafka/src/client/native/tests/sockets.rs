@@ -5,12 +5,12 @@ use std::net::TcpListener;
 use std::time::Duration;
 
 use bytes::BufMut;
-use rdkafka::ClientConfig;
 
 use crate::client::native::buffers::Buffers;
 use crate::client::native::net::{self, Address, Connection, Want};
 use crate::client::native::settings::Settings;
 use crate::client::{Code, Edge, Failure, PartitionId, Position};
+use crate::config::ClientConfig;
 
 const WAIT: Duration = Duration::from_secs(60);
 
