@@ -1,5 +1,6 @@
 //! The checks behind `connect`, and what becomes of the client's log.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use alo::{Error, ErrorKind};
 
 use crate::Kafka;
 use crate::client::rdkafka::{self, Client, MAX_NOTICES, Notice};
-use crate::client::{Code, Failure, is_topic_name};
+use crate::client::{Code, Failure, TopicInfo, is_topic_name};
 
 /// How long a refused connection or a missing topic must last to be believed: a broker may be
 /// restarting, and a new topic takes a moment to reach all brokers.
@@ -36,8 +37,19 @@ impl Kafka {
         Duration::from_millis(millis).max(Duration::from_millis(100))
     }
 
-    /// Waits until a broker answers. The client alone would accept any address without a word.
+    /// The first step of every `connect`: waits until a broker answers, and declares the topology.
     pub(crate) fn reach(
+        &self,
+        client: &Arc<Client>,
+        next_notice: impl FnMut() -> Option<Notice>,
+    ) -> Result<(), Error> {
+        let topics = self.topology.checked()?;
+        self.await_broker(client, next_notice)?;
+        self.declare_topics(client, &topics)
+    }
+
+    /// The client alone would accept any address without a word.
+    fn await_broker(
         &self,
         client: &Client,
         mut next_notice: impl FnMut() -> Option<Notice>,
@@ -118,6 +130,64 @@ impl Kafka {
         let what = format!("the topic `{topic}` does not exist or cannot be used");
         self.insist(&what, |wait| client.partitions(topic, wait))
     }
+
+    /// The number of partitions of each of these topics, or an error that names all that are missing.
+    pub(crate) fn require_topics(
+        &self,
+        client: &Arc<Client>,
+        topics: &[impl AsRef<str>],
+    ) -> Result<Vec<i32>, Error> {
+        let names = BTreeSet::from_iter(topics.iter().map(AsRef::as_ref));
+        names.iter().try_for_each(|name| check_topic_name(name))?;
+        let names = Vec::from_iter(names.into_iter().map(Arc::from));
+        let mut unusable = Vec::new();
+        let counts = self.insist("cannot look up the topics", |wait| {
+            let found = client.describe(&names, wait)?;
+            let mut counts = BTreeMap::new();
+            unusable.clear();
+            for TopicInfo { name, layout } in found {
+                match layout {
+                    Ok(layout) => drop(counts.insert(name, layout.partitions)),
+                    Err(failure) => unusable.push((name, failure)),
+                }
+            }
+            if let Some((_, failure)) = unusable.first() {
+                return Err(failure.clone());
+            }
+            let count = |topic: &str| counts.get(topic).copied();
+            let counts = topics.iter().map(|topic| count(topic.as_ref()));
+            let left_out = || Failure::new(Code::Other, "the broker left a topic out");
+            counts.collect::<Option<_>>().ok_or_else(left_out)
+        });
+        counts.map_err(|error| match unusable.len() {
+            0 => error,
+            1 => self.topics_error(&unusable, "does not exist or cannot be used"),
+            _ => self.topics_error(&unusable, "do not exist or cannot be used"),
+        })
+    }
+
+    /// Names every topic, and each cause once.
+    pub(crate) fn topics_error(&self, topics: &[(Arc<str>, Failure)], what: &str) -> Error {
+        let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+        for (topic, failure) in topics {
+            by_cause.entry(&failure.text).or_default().push(&**topic);
+        }
+        let is_one = by_cause.len() == 1;
+        let causes = by_cause.into_iter().map(|(cause, names)| match is_one {
+            true => self.config.redact(cause),
+            false => format!("for {}, {}", name_all(names), self.config.redact(cause)),
+        });
+        let causes = Vec::from_iter(causes).join("; ");
+        let names = name_all(topics.iter().map(|(topic, _)| &**topic));
+        Error::new(ErrorKind::Connect, format!("{names} {what}: {causes}"))
+    }
+}
+
+/// As in "the topics `a`, `b`".
+pub(crate) fn name_all<'a>(topics: impl IntoIterator<Item = &'a str>) -> String {
+    let names = Vec::from_iter(topics.into_iter().map(|topic| format!("`{topic}`")));
+    let plural = if names.len() == 1 { "" } else { "s" };
+    format!("the topic{plural} {}", names.join(", "))
 }
 
 /// The client's own five minutes would leave a new partition unread for that long.

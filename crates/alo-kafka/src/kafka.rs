@@ -4,7 +4,7 @@ use std::time::Duration;
 use alo::Error;
 
 use crate::config::Config;
-use crate::{SinkBuilder, SourceBuilder};
+use crate::{SinkBuilder, SourceBuilder, Topology};
 
 /// The settings for a Kafka cluster, from which sources and sinks are made.
 ///
@@ -14,6 +14,7 @@ use crate::{SinkBuilder, SourceBuilder};
 pub struct Kafka {
     pub(crate) config: Config,
     pub(crate) connect_timeout: Duration,
+    pub(crate) topology: Topology,
 }
 
 impl Kafka {
@@ -36,6 +37,7 @@ impl Kafka {
         Self {
             config,
             connect_timeout: Duration::from_secs(10),
+            topology: Topology::new(),
         }
     }
 

@@ -35,6 +35,7 @@ mod sink;
 mod source;
 mod spare;
 mod table;
+mod topology;
 
 pub use self::buckets::{BucketRouting, Buckets, BucketsBuilder, Fallback};
 pub use self::kafka::Kafka;
@@ -44,8 +45,9 @@ pub use self::reader::*;
 pub use self::record::{Record, RecordBuilder};
 pub use self::sign_in::*;
 pub use self::sink::{KafkaSink, SinkBuilder};
-pub use self::source::{Assignor, KafkaSource, SourceBuilder};
+pub use self::source::{Assignor, KafkaSource, Revoked, SourceBuilder};
 pub use self::table::*;
+pub use self::topology::{Topic, Topology};
 
 /// The `system` of every partition and metric.
 const SYSTEM: &str = "kafka";

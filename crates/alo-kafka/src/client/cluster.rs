@@ -91,8 +91,19 @@ pub(crate) struct Layout {
     /// Brokers before Kafka 2.8 give none.
     pub(crate) id: Option<TopicId>,
     pub(crate) partitions: i32,
+    /// The most that any partition has.
+    pub(crate) replicas: i32,
     /// The broker that leads each partition, of those that have one.
     pub(crate) leaders: BTreeMap<i32, i32>,
+}
+
+/// A topic to create. What is left out is the broker's default.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NewTopic {
+    pub(crate) name: Arc<str>,
+    pub(crate) partitions: Option<i32>,
+    pub(crate) replicas: Option<i32>,
+    pub(crate) settings: BTreeMap<String, String>,
 }
 
 pub(crate) fn is_topic_name(name: &str) -> bool {

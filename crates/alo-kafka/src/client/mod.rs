@@ -12,7 +12,7 @@ mod native;
 pub(crate) mod rdkafka;
 
 pub(crate) use self::cluster::{
-    Commit, Layout, PartitionId, Position, TopicId, TopicInfo, is_topic_name,
+    Commit, Layout, NewTopic, PartitionId, Position, TopicId, TopicInfo, is_topic_name,
 };
 pub(crate) use self::consumer::{
     Answer, Consumer, Edge, Event, Fetched, Query, Request, Reset, Ticket,

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 /// librdkafka's settings for one client, and what goes with them that is no text.
 #[derive(Clone, Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(crate) struct ClientConfig {
     settings: rdkafka::ClientConfig,
 }

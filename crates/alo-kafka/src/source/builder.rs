@@ -39,6 +39,7 @@ impl SourceBuilder {
             },
             quota: None,
             until_caught_up: false,
+            creates_side_topics: false,
             options: Options {
                 remember_acks: false,
                 revoke_grace: Duration::from_secs(10),
@@ -186,11 +187,21 @@ impl SourceBuilder {
         self
     }
 
+    /// Has `connect` create those of this source's retry, shaping and dead-letter topics that are
+    /// missing, with the partitions, replicas and size limit of the topics that it reads. A
+    /// dead-letter topic keeps its records for good.
+    ///
+    /// To give one other settings, declare it in a [`Topology`](crate::Topology).
+    pub fn create_topics(mut self) -> Self {
+        self.0.creates_side_topics = true;
+        self
+    }
+
     /// Checks the settings and the topics, and starts to join the group.
     ///
     /// # Errors
-    /// For a bad setting, an unreachable cluster, refused credentials, or a missing topic, be it
-    /// one to read or a retry, shaping or dead-letter topic.
+    /// For a bad setting, an unreachable cluster, refused credentials, or missing topics, be they
+    /// ones to read or retry, shaping or dead-letter topics. The error names them all.
     pub async fn connect(self) -> Result<KafkaSource, Error> {
         background::unblock(move || connect::connect(&self.0)).await
     }

@@ -1,6 +1,6 @@
 //! From a builder's choices to running consumers, with every check that can be made beforehand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,13 +14,14 @@ use super::driver::{self, Driver};
 use super::handoff::{self, Handoff};
 use super::machine::{Bucket, CatchUp, Machine, Options, Reset, Role, Settings, Subscription};
 use super::policy::Policy;
+use super::side_topics;
 use super::stream::{KafkaSource, Reader};
 use crate::background::{self, Doorbell};
 use crate::client::rdkafka::{Client, MemberConfig, edges, topic_names};
 use crate::client::{Edge, Failure, Hybrid, PartitionId, TopicInfo};
 use crate::cluster::check_topic_name;
 use crate::config::ClientConfig;
-use crate::{Kafka, KafkaSink, SYSTEM};
+use crate::{Kafka, KafkaSink, SYSTEM, Topology};
 
 /// All that a builder collects.
 #[derive(Clone, Debug)]
@@ -33,6 +34,7 @@ pub(super) struct Choices {
     /// The rate of each key, and that of the shaping topic.
     pub(super) quota: Option<(Live<Rate>, Live<Rate>)>,
     pub(super) until_caught_up: bool,
+    pub(super) creates_side_topics: bool,
     pub(super) options: Options,
 }
 
@@ -99,6 +101,47 @@ pub(super) fn connect(choices: &Choices) -> Result<KafkaSource, Error> {
     readers.collect::<Result<_, _>>().map(KafkaSource::new)
 }
 
+/// Makes sure of every topic that the source names, for this consumer or for its other one.
+fn provide(
+    choices: &Choices,
+    client: &Arc<Client>,
+    subscription: &Subscription,
+    destinations: &[String],
+) -> Result<(), Error> {
+    let (kafka, on_nack) = (&choices.kafka, &choices.policy.on_nack);
+    let bucket = choices.bucket.as_ref().map(|bucket| &bucket.topic);
+    let mains = Vec::from_iter(bucket.into_iter().chain(&choices.topics));
+    if choices.creates_side_topics {
+        destinations
+            .iter()
+            .try_for_each(|it| check_topic_name(it))?;
+        kafka.require_topics(client, &mains)?;
+        let mut models = BTreeSet::from_iter(mains.iter().map(|name| name.as_str().into()));
+        if subscription.pattern.is_some() {
+            let mut names = kafka.insist("cannot list the topics", |it| topic_names(client, it))?;
+            names.retain(|name| subscription.wants(name) && subscription.may_vanish(name));
+            models.extend(names);
+        }
+        let longest_delay = on_nack.delays.iter().max().copied().unwrap_or_default();
+        let wanted = destinations.iter().map(|name| {
+            let is_read = on_nack.dead_letter.as_ref() != Some(name);
+            (name.as_str(), is_read.then_some(longest_delay))
+        });
+        side_topics::create(
+            kafka,
+            client,
+            &Vec::from_iter(models),
+            &Vec::from_iter(wanted),
+        )?;
+    }
+    let all = Vec::from_iter(mains.into_iter().chain(destinations));
+    let counts = kafka.require_topics(client, &all)?;
+    match (&subscription.bucket, counts.first()) {
+        (Some(_), Some(count)) => subscription.partitions(*count).map(drop),
+        _ => Ok(()),
+    }
+}
+
 fn check(choices: &Choices) -> Result<(), Error> {
     let policy = &choices.policy;
     policy.on_nack.check()?;
@@ -158,7 +201,9 @@ fn for_bucket(choices: &Choices, bucket: &Bucket) -> Result<Candidate, Error> {
 /// The sink for retries, dead letters and shaping. Its limit on a record's size is the broker's
 /// default and not the client's lower one, so that only what is likely too large is compressed.
 fn writer(kafka: &Kafka) -> Result<KafkaSink, Error> {
-    let mut sink = kafka.sink();
+    let mut declared = kafka.clone();
+    declared.topology = Topology::new();
+    let mut sink = declared.sink();
     // A topic's limit applies to a whole batch, so a burst of failures must not make a large one.
     for (key, default) in [("message.max.bytes", "1048588"), ("batch.size", "16384")] {
         sink = sink.set(key, kafka.config.get(key).unwrap_or(default));
@@ -256,14 +301,7 @@ fn start(
 
     let client = consumer.group.client();
     kafka.reach(client, || consumer.group.next_notice())?;
-    for topic in subscription.named.keys() {
-        subscription.partitions(kafka.partitions(client, topic)?)?;
-    }
-    for topic in destinations {
-        if !subscription.named.contains_key(topic) {
-            kafka.partitions(client, topic)?;
-        }
-    }
+    provide(choices, client, subscription, destinations)?;
     let topics = survey(kafka, client, subscription)?;
     if topics.is_empty() {
         let pattern = &choices.pattern;
@@ -290,7 +328,8 @@ fn start(
         handoff: Arc::clone(&handoff),
         writer,
     };
-    background::spawn("alo-kafka-source", || driver.run())?;
+    let kafka = kafka.clone();
+    background::spawn("alo-kafka-source", move || driver.run(&kafka))?;
     let quota = choices.quota.as_ref().map(|(per_key, _)| per_key.clone());
     Ok(Reader::new(intake, handoff, member, quota))
 }

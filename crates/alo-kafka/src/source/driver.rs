@@ -16,7 +16,7 @@ use super::acks::Member;
 use super::handoff::Handoff;
 use super::machine::{Command, Ending, Finish, Input, Machine, Pipeline, Time};
 use crate::client::Consumer;
-use crate::{KafkaSink, background};
+use crate::{Kafka, KafkaSink, background};
 
 /// How many events to serve before the machine looks again.
 const MAX_EVENTS: usize = 2000;
@@ -51,9 +51,9 @@ fn ending(link: &Link) -> Option<Ending> {
 }
 
 impl<C: Consumer + Send + 'static> Driver<C> {
-    pub(super) fn run(mut self) {
+    pub(super) fn run(mut self, kafka: &Kafka) {
         let member = Arc::clone(&self.member);
-        let served = catch_unwind(AssertUnwindSafe(|| self.serve()));
+        let served = catch_unwind(AssertUnwindSafe(|| self.serve(kafka)));
         let by = Instant::now() + background::DROP_PATIENCE;
         let Ok(finish) = served else {
             member.outbox.close();
@@ -70,7 +70,7 @@ impl<C: Consumer + Send + 'static> Driver<C> {
         member.link.close(finish.result);
     }
 
-    fn serve(&mut self) -> Finish {
+    fn serve(&mut self, kafka: &Kafka) -> Finish {
         let member = Arc::clone(&self.member);
         let waker = Waker::from(Arc::clone(&member.doorbell));
         let cx = &mut Context::from_waker(&waker);
@@ -82,6 +82,7 @@ impl<C: Consumer + Send + 'static> Driver<C> {
             self.send_writes(cx);
             let now = now();
             member.nacks.tick(now.steady);
+            kafka.show_sign_in(&member.link);
             match self.step(ending(&member.link), now) {
                 ControlFlow::Break(finish) => break finish,
                 ControlFlow::Continue(None) => {}

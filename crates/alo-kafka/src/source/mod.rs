@@ -12,10 +12,12 @@ mod connect;
 mod defaults;
 mod driver;
 mod handoff;
+mod hooks;
 mod machine;
 mod outbox;
 mod policy;
 mod quota;
+mod side_topics;
 #[cfg(test)]
 mod simulator;
 mod stream;
@@ -23,4 +25,5 @@ mod stream;
 mod tests;
 
 pub use self::builder::{Assignor, SourceBuilder};
+pub use self::hooks::Revoked;
 pub use self::stream::KafkaSource;

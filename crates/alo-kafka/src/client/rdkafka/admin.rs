@@ -1,5 +1,7 @@
 //! The admin requests: the only ones that tell a topic's id, or what other members have.
 
+mod topics;
+
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,28 +56,35 @@ impl Drop for Call {
 }
 
 impl Client {
+    /// The request would go to the controller, which may be the one broker that is down.
+    fn call_any_broker(self: &Arc<Self>, api: Api, timeout: Duration) -> Result<Call, Failure> {
+        let broker = self.ping(timeout)?;
+        let call = Call::new(self, api, timeout)?;
+        if let Some(broker) = broker {
+            let options = call.options.as_ptr();
+            // SAFETY: the options are live. With no room, no text is written.
+            unsafe { rd::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0) };
+        }
+        Ok(call)
+    }
+
     /// The names must differ.
     pub(crate) fn describe(
         self: &Arc<Self>,
         topics: &[Arc<str>],
         timeout: Duration,
     ) -> Result<Vec<TopicInfo>, Failure> {
-        // The request would go to the controller, which may be the one broker that is down.
-        let broker = self.ping(timeout)?;
+        let call = self.call_any_broker(Api::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout)?;
         if topics.is_empty() {
             return Ok(Vec::new());
         }
         let names = topics.iter().map(|topic| c_name(topic));
         let names = names.collect::<Result<Vec<_>, _>>()?;
         let mut names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-        let call = Call::new(self, Api::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout)?;
         // SAFETY: all that is passed is live, and is copied. The event is the answer to this
         // request, and owns the `count` descriptions, of which those that a broker left out are null.
         let found: Vec<_> = unsafe {
             let options = call.options.as_ptr();
-            if let Some(broker) = broker {
-                rd::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
-            }
             let asked =
                 rd::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
             rd::rd_kafka_DescribeTopics(self.ptr(), asked, options, call.answers.ptr());
@@ -151,7 +160,13 @@ unsafe fn read_topic(topic: *const rd::rd_kafka_TopicDescription_t, cluster: u32
                 let index = rd::rd_kafka_TopicPartitionInfo_partition(partition);
                 (!leader.is_null()).then(|| (index, rd::rd_kafka_Node_id(leader)))
             });
+            let replicas = partitions.iter().map(|&partition| {
+                let mut count = 0;
+                rd::rd_kafka_TopicPartitionInfo_replicas(partition, &mut count);
+                i32::try_from(count).unwrap_or(i32::MAX)
+            });
             Layout {
+                replicas: replicas.max().unwrap_or_default(),
                 id: (uuid != 0).then_some(TopicId { cluster, uuid }),
                 partitions: i32::try_from(count).unwrap_or(i32::MAX),
                 leaders: leaders.collect(),

@@ -52,8 +52,8 @@ impl Session {
         // The end of a partition is the only sign that its last offsets were transaction markers.
         settings.set("enable.partition.eof", "true");
         // Only this log says when a topic has a new id.
-        let debug = settings.get("debug").unwrap_or("metadata");
-        settings.set("debug", format!("{debug},metadata"));
+        let debug = format!("{},metadata", settings.get("debug").unwrap_or("metadata"));
+        settings.set("debug", debug);
         let millis = |key| settings.get(key)?.parse::<i64>().ok();
         let by_default = millis("topic.metadata.refresh.interval.ms").map(|every| every * 3);
         if millis("metadata.max.age.ms").or(by_default) > Some(MAX_METADATA_AGE_MS) {

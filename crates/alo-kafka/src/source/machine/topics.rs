@@ -141,7 +141,7 @@ impl Topics {
                     known.layout = Layout {
                         id: new.or(old),
                         partitions: layout.partitions.max(known.layout.partitions),
-                        leaders: layout.leaders.clone(),
+                        ..layout.clone()
                     };
                 }
             }

@@ -101,6 +101,7 @@ impl Topic {
     pub(super) fn layout(&self) -> Layout {
         let online = (0..).zip(&self.logs).filter(|(_, log)| !log.offline);
         Layout {
+            replicas: 1,
             id: Some(self.id),
             partitions: self.count(),
             leaders: online.map(|(index, _)| (index, 1)).collect(),

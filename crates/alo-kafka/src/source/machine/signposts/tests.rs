@@ -29,6 +29,7 @@ struct Scene {
 
 fn layout(uuid: u128) -> Layout {
     Layout {
+        replicas: 1,
         id: Some(TopicId { cluster: 7, uuid }),
         partitions: 2,
         leaders: Default::default(),

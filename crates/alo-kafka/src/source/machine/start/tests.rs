@@ -45,6 +45,7 @@ fn of_a_peer((commit, _): (Commit, bool)) -> (Commit, bool) {
 /// It had all four partitions when the member connected.
 fn topic() -> Known {
     let layout = Layout {
+        replicas: 1,
         id: Some(NOW),
         partitions: 4,
         leaders: Default::default(),
