@@ -18,6 +18,8 @@ use crate::span::{self, batch_span, message_span};
 /// headers, and sinks, retries and dead letters carry it on. A malformed header is ignored. A batch
 /// or window starts a new trace, which links its first 128 members and has no baggage.
 ///
+/// A [producer](alo::Producer) that has this decorator carries on the span in which `send` is called.
+///
 /// The subscriber needs a `tracing-opentelemetry` layer of the version that this crate uses.
 /// Without one, nothing is exported and the incoming trace is passed on as it came.
 #[derive(Clone, Debug, Default)]
@@ -74,6 +76,12 @@ impl Decorator for OpenTelemetry {
                 span.set_status(Status::error(error.to_string()));
             }
         });
+    }
+
+    fn decorate_send(&mut self, write: &mut dyn FnMut(&str, &[u8])) {
+        // A program may make its spans with `tracing`, or with OpenTelemetry's own API.
+        let current = Some(Span::current().context()).filter(is_traced);
+        (self.format).inject(&current.unwrap_or_else(Context::current), write);
     }
 }
 

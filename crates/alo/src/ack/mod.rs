@@ -81,6 +81,11 @@ impl Ack {
         ack
     }
 
+    /// An ack that stands for no message.
+    pub(crate) fn inert() -> Self {
+        Self::to(Target::Derived(None), None)
+    }
+
     pub(crate) fn with_callbacks(
         on_ack: impl FnOnce() + Send + 'static,
         on_nack: impl FnOnce(Error) + Send + 'static,
@@ -185,8 +190,7 @@ impl Ack {
         self.derive(|mut ack| {
             Node::once(lineage, |outcome| {
                 if outcome.is_fatal() {
-                    let spent = Self::to(Target::Derived(None), None);
-                    std::mem::replace(&mut ack, spent).settle(outcome.clone());
+                    std::mem::replace(&mut ack, Self::inert()).settle(outcome.clone());
                 }
                 decide(ack, outcome);
             })
@@ -357,7 +361,7 @@ impl Ack {
     pub(crate) fn attach(&mut self, context: Context) {
         // An ack from another pipeline may already owe its outcome to a context.
         if self.marks.owns_context() {
-            let inner = std::mem::replace(self, Self::to(Target::Derived(None), None));
+            let inner = std::mem::replace(self, Self::inert());
             let lineage = Lineage::of(&inner);
             *self = inner.derive(|ack| Node::once(lineage, |outcome| ack.settle(outcome)));
         }

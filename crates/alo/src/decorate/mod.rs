@@ -41,6 +41,7 @@ mod arrival;
 mod attachment;
 mod chain;
 mod context;
+mod headers;
 mod list;
 mod scope;
 
@@ -50,6 +51,7 @@ pub use self::arrival::{Arrival, Listener};
 pub use self::attachment::Attachment;
 pub(crate) use self::chain::{Chain, Choice};
 pub use self::context::Context;
+pub(crate) use self::headers::Headers;
 pub use self::list::Decorators;
 #[doc(hidden)]
 pub use self::list::{Registration, submit};
@@ -68,6 +70,14 @@ pub trait Decorator: Send + 'static {
 
     /// Called for each message, before any operator sees it.
     fn decorate(&mut self, arrival: &mut Arrival<'_>);
+
+    /// Called in each [`Producer::send`](crate::Producer::send), on the caller's thread, to give the
+    /// headers that carry on a trace which may belong to no message, such as a web request's.
+    ///
+    /// A producer has a clone of its own, on which nothing else is called.
+    fn decorate_send(&mut self, write: &mut dyn FnMut(&str, &[u8])) {
+        let _ = write;
+    }
 }
 
 /// Runs a decorator's code. Much of it runs while a message is being settled, where an unwind

@@ -27,7 +27,9 @@ mod outlet;
 mod plain;
 mod prioritize;
 mod process;
+mod publish;
 mod reduce;
+mod sequence;
 mod throttle;
 mod try_map;
 
@@ -55,6 +57,7 @@ pub use self::prioritize::Prioritize;
 pub use self::process::{
     BatchOutput, Process, ProcessBatch, ProcessBatchByKey, ProcessByKey, ProcessByKeyRef,
 };
+pub use self::publish::{Publish, PublishOutput};
 pub use self::reduce::ReduceByKey;
 pub use self::throttle::{Throttle, ThrottleByKey};
 pub use self::try_map::{Decode, TryMap};

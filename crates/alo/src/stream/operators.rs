@@ -13,7 +13,9 @@ use crate::adapter::Assignment;
 use crate::codec::{self, Format};
 use crate::decorate::Decorators;
 use crate::pipeline::{Forward, Run};
-use crate::{Alo, BoxError, Control, Decoded, Error, Live, Message, Pipeline, Rate, WithRecord};
+use crate::{
+    Alo, BoxError, Control, Decoded, Error, Live, Message, Pipeline, Producer, Rate, WithRecord,
+};
 
 /// A stream of messages, with operators whose closures see only the values.
 ///
@@ -1050,6 +1052,41 @@ pub trait AloStream {
         Self: Sized,
     {
         IdleTimeout::new(Input::new(self), limit.into())
+    }
+
+    /// Writes a message for each value through `producer`, and goes on with the value and its
+    /// receipt once the broker has confirmed it. Many are on their way at once. They are written,
+    /// and leave, in the order in which they came.
+    ///
+    /// `outgoing` gives the message, or a `Result` of one. Its error or panic nacks that message,
+    /// and so does a refused write. A failure that is not the message's fault, or a producer that
+    /// is closed, releases it and fails the pipeline. No result leaves after a failure.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), alo::Error> {
+    /// # use alo::{AloStream, testing::{Collector, Topic}};
+    /// let (broker, sent) = (Collector::<String>::new(), Collector::new());
+    /// Topic::of([7, 8])
+    ///     .source()
+    ///     .publish(broker.producer(|offset| offset), |row| format!("row {row}"))
+    ///     .forward(sent.clone())
+    ///     .await?;
+    /// assert_eq!(sent.values(), [(7, 0), (8, 1)]);
+    /// # Ok(()) }
+    /// ```
+    fn publish<M, R, F, O>(
+        self,
+        producer: Producer<M, R>,
+        outgoing: F,
+    ) -> Publish<Self, Self::Value, M, R, F>
+    where
+        Self: Sized,
+        F: FnMut(&Self::Value) -> O,
+        O: PublishOutput<M>,
+        R: Send + 'static,
+        Self::Value: Send + 'static,
+    {
+        Publish::new(Input::new(self), producer, outgoing)
     }
 
     /// Runs the pipeline and acks what reaches its end.

@@ -1,4 +1,4 @@
-//! An in-memory source and sink, to test a pipeline with no broker.
+//! An in-memory source, sink and producer, to test a pipeline with no broker.
 //!
 //! ```
 //! use alo::{AloStream, testing::{Collector, Topic}};
@@ -21,6 +21,7 @@ pub mod conformance;
 
 mod collector;
 mod message;
+mod producer;
 mod retries;
 mod source;
 mod topic;

@@ -12,7 +12,6 @@
 //! - A **revoke** makes a gap at once, also of a message whose handler still has its grace period.
 
 mod numbered;
-mod sequence;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -23,9 +22,9 @@ use parking_lot::Mutex;
 use pin_project::pin_project;
 
 use self::numbered::Numbered;
-use self::sequence::{First, Place, Sequence};
 use super::batcher::NoKey;
 use super::macros::debug_input;
+use super::sequence::{First, Place, Sequence};
 use super::{AloStream, Input, Process};
 use crate::adapter::Assignment;
 use crate::{Alo, BoxError, Control, Live, Watch};
@@ -127,15 +126,6 @@ where
             }
             let first = sequence.lock().take_first(cx.waker());
             match first {
-                First::Result(mut result) => {
-                    if !*this.halted && result.as_ack_mut().start() {
-                        return Poll::Ready(Some(result));
-                    }
-                    result.release();
-                }
-                First::Gap => {}
-                // A stop has interrupted its handler, and not every source revokes for a release.
-                First::Released => *this.halted |= this.input.control().drain().is_some(),
                 First::Nothing if this.input.has_ended() => return Poll::Ready(None),
                 First::Unfinished if this.input.has_ended() => return Poll::Pending,
                 First::Nothing | First::Unfinished => {
@@ -144,12 +134,13 @@ where
                         let _unwanted = sequence.lock().set_value(number, value);
                         stand_in.ack();
                     }
-                    continue;
+                }
+                first => {
+                    if let Some(result) = first.pass(this.halted, &this.input) {
+                        return Poll::Ready(Some(result));
+                    }
                 }
             }
-            // A message has been left out. If it failed its source, those of the other sources of
-            // a merge may be current yet.
-            *this.halted |= this.input.has_failed();
         }
     }
 

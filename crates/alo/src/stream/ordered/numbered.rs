@@ -7,8 +7,8 @@ use std::task::{Context, Poll, Waker, ready};
 use parking_lot::Mutex;
 use pin_project::pin_project;
 
-use super::sequence::Sequence;
 use crate::stream::macros::{debug_input, delegate_to_input};
+use crate::stream::sequence::Sequence;
 use crate::stream::{AloStream, Input};
 use crate::{Ack, Alo, Outcome};
 

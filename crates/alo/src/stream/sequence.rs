@@ -7,6 +7,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
+use super::{AloStream, Input};
 use crate::ack::Census;
 use crate::control::{Assignment, Lease};
 use crate::{Ack, Alo};
@@ -16,14 +17,14 @@ pub(super) struct Sequence<U> {
     /// The number of the first place.
     first: u64,
     capacity: usize,
-    /// Of the finished places. The pool answers for the others.
+    /// Of the finished places. The pool or the producer answers for the others.
     census: Census,
     /// The operator, for when the first place becomes a gap.
     operator: Option<Waker>,
 }
 
 pub(super) enum Place<U> {
-    /// The message is in the pool. These are the leases of its partitions.
+    /// The message is in the pool or with the producer. These are the leases of its partitions.
     Unfinished(SmallVec<[Lease; 1]>),
     /// The handler's value is here, and its ack is about to follow.
     Returning(U),
@@ -53,6 +54,29 @@ pub(super) enum First<U> {
     Released,
     Unfinished,
     Nothing,
+}
+
+impl<U> First<U> {
+    /// For a place that has been taken off, outside the lock: its result, if that may leave. Once
+    /// `halted`, none does.
+    #[inline]
+    pub(super) fn pass<S: AloStream>(self, halted: &mut bool, input: &Input<S>) -> Option<Alo<U>> {
+        match self {
+            Self::Result(mut result) => {
+                if !*halted && result.as_ack_mut().start() {
+                    return Some(result);
+                }
+                result.release();
+            }
+            // A stop has interrupted its handler, and not every source revokes for a release.
+            Self::Released => *halted |= input.control().drain().is_some(),
+            Self::Gap | Self::Unfinished | Self::Nothing => {}
+        }
+        // A message has been left out. If it failed its source, those of the other sources of a
+        // merge may be current yet.
+        *halted |= input.has_failed();
+        None
+    }
 }
 
 impl<U> Default for Sequence<U> {
@@ -106,13 +130,28 @@ impl<U> Sequence<U> {
         None
     }
 
+    /// Both of the above at once. Gives the result back if its place has been given up.
+    pub(super) fn fill(&mut self, number: u64, result: Alo<U>) -> Option<Alo<U>> {
+        if !matches!(self.place(number), Some(Place::Unfinished(_))) {
+            return Some(result);
+        }
+        self.census.enter([result.as_ack()]);
+        self.places[(number - self.first) as usize] = Place::Finished(result);
+        None
+    }
+
+    /// The operator, if it waits for this place.
+    pub(super) fn waiting_for(&mut self, number: u64) -> Option<Waker> {
+        self.operator.take_if(|_| number == self.first)
+    }
+
     /// Says that a message will have no result. Returns the operator if it waits for this one.
     pub(super) fn skip(&mut self, number: u64, is_released: bool) -> Option<Waker> {
         let place = self.place(number)?;
         // A revoke may have made a gap of it already.
         let is_news = is_released && !matches!(place, Place::Gap);
         *place = if is_news { Place::Released } else { Place::Gap };
-        self.operator.take_if(|_| number == self.first)
+        self.waiting_for(number)
     }
 
     /// Takes a result or a gap off the head. Otherwise `operator` hears of a gap there.
