@@ -1,4 +1,5 @@
 mod name;
+mod receipt;
 
 use std::fmt;
 
@@ -6,6 +7,7 @@ use alo::DeadLetter;
 use bytes::Bytes;
 
 pub(crate) use self::name::TopicName;
+pub use self::receipt::Receipt;
 use crate::{Record, headers};
 
 /// A record to write to Kafka. Without a payload it is a tombstone.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use alo::Ack;
 use parking_lot::Mutex;
 
+use super::slip::Slip;
 use super::stage::Stage;
 use crate::Outgoing;
 use crate::client::Failure;
@@ -16,6 +17,8 @@ pub(super) struct Unconfirmed {
     pub(super) size: usize,
     /// The record itself, if it must fit and so may have to be sent again.
     pub(super) kept: Option<Box<Outgoing>>,
+    /// If it comes from a producer.
+    pub(super) slip: Option<Slip>,
 }
 
 /// A staged record that the client did not get.

@@ -14,6 +14,7 @@ mod builder;
 mod intake;
 mod reports;
 mod shared;
+mod slip;
 mod squeeze;
 mod stage;
 
@@ -23,15 +24,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
+use alo::adapter::Ticket;
 use alo::{Ack, Alo, Error, ErrorKind};
 use futures::Sink;
 
 pub use self::builder::SinkBuilder;
 use self::intake::{Staging, Unconfirmed};
 use self::shared::{Amount, Shared};
-use crate::Outgoing;
+use self::slip::Slip;
 use crate::buckets::{Route, Router};
 use crate::client::Code;
+use crate::{Outgoing, Receipt};
 
 /// With fewer records unconfirmed, staging would only add a wait for the sink's thread.
 const BUSY: u64 = 256;
@@ -41,10 +44,13 @@ const BUSY: u64 = 256;
 /// A message is acked when all in-sync replicas have its record, and nacked if the write fails.
 /// When the client's queue is full the sink pushes back. Dropping it releases the messages that
 /// are not confirmed.
+///
+/// **`sink.send(message).await` is `Ok` also for a record that was refused**: only the message's ack
+/// hears of that. To write a record and learn what became of it, use a [`Producer`](crate::Producer).
 pub struct KafkaSink {
     is_open: bool,
     /// A message for which there was no room.
-    blocked: Option<Alo<Outgoing>>,
+    blocked: Option<(Alo<Outgoing>, Option<Slip>)>,
     /// All that the stage or the client has accepted.
     sent: Amount,
     /// The most that may be unconfirmed, unless it is a single record.
@@ -60,6 +66,54 @@ pub struct KafkaSink {
 }
 
 impl KafkaSink {
+    /// How many records, and how many bytes, may be unconfirmed.
+    pub(crate) fn bound(&self) -> (usize, usize) {
+        let size = |bound| usize::try_from(bound).unwrap_or(usize::MAX);
+        (size(self.bound.records), size(self.bound.bytes))
+    }
+
+    /// `start_send` for a producer.
+    pub(crate) fn start_send_for(
+        &mut self,
+        record: Outgoing,
+        ticket: Ticket<Receipt>,
+    ) -> Result<(), Error> {
+        let (slip, ack) = Slip::for_ticket(ticket, &self.shared);
+        self.accept(record, ack, Some(slip))
+    }
+
+    #[inline]
+    fn accept(&mut self, mut record: Outgoing, ack: Ack, slip: Option<Slip>) -> Result<(), Error> {
+        let route = match self.blocked {
+            Some(_) => Err(Error::new(
+                ErrorKind::Sink,
+                "`start_send` needs `poll_ready` first",
+            )),
+            None => self.route(&record),
+        };
+        match route {
+            Ok(Route::Send(partition)) => {
+                record.partition = partition;
+                if let Some(context) = ack.context() {
+                    record.carry(context);
+                }
+                return self.produce(record, ack, slip);
+            }
+            Ok(Route::Discard) if slip.is_some() => {
+                let text = "the record's key names no bucket, so it was discarded";
+                ack.nack(Error::new(ErrorKind::Sink, text).into_permanent());
+            }
+            Ok(Route::Discard) => ack.ack(),
+            Ok(Route::Refuse(error)) => ack.nack(error),
+            Err(error) => {
+                slip.inspect(|slip| slip.fill(Err(error.clone())));
+                ack.release();
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
     fn is_flushed(&self) -> bool {
         self.shared.settled().records == self.sent.records
     }
@@ -76,7 +130,7 @@ impl KafkaSink {
     }
 
     #[inline]
-    fn produce(&mut self, record: Outgoing, mut ack: Ack) -> Result<(), Error> {
+    fn produce(&mut self, record: Outgoing, mut ack: Ack, slip: Option<Slip>) -> Result<(), Error> {
         if !self.is_open {
             ack.release();
             return Err(Error::new(ErrorKind::Sink, "the Kafka sink is closed"));
@@ -89,11 +143,16 @@ impl KafkaSink {
         let records = self.sent.records - settled.records;
         let bytes = self.sent.bytes - settled.bytes + size as u64;
         if records > 0 && (records >= self.bound.records || bytes > self.bound.bytes) {
-            self.block(record, ack);
+            self.block(record, ack, slip);
             return Ok(());
         }
         let kept = record.must_fit.then(|| Box::new(record.detached()));
-        let message = Unconfirmed { ack, size, kept };
+        let message = Unconfirmed {
+            ack,
+            size,
+            kept,
+            slip,
+        };
         if records < BUSY || size > self.max_staged_size || !stage::is_plain(&record) {
             return self.send_now(record, message, records == 0);
         }
@@ -102,7 +161,7 @@ impl KafkaSink {
             Staging::First => self.shared.doorbell.ring(),
             Staging::Full(message) => {
                 self.shared.doorbell.ring();
-                self.block(record, message.ack);
+                self.block(record, message.ack, message.slip);
                 return Ok(());
             }
         }
@@ -145,19 +204,20 @@ impl KafkaSink {
         }
         let ack = message.ack;
         match failure.code {
-            _ if can_wait => self.block(record, ack),
+            _ if can_wait => self.block(record, ack, message.slip),
             Code::Fatal => {
+                let error = self.shared.fatal(&failure);
                 ack.release();
-                return Err(self.shared.fatal(&failure));
+                return Err(error);
             }
             _ => ack.nack(self.shared.refusal(&record.topic, &failure)),
         }
         Ok(())
     }
 
-    fn block(&mut self, record: Outgoing, mut ack: Ack) {
+    fn block(&mut self, record: Outgoing, mut ack: Ack, slip: Option<Slip>) {
         ack.park();
-        self.blocked = Some(Alo::from_parts(record, ack));
+        self.blocked = Some((Alo::from_parts(record, ack), slip));
     }
 }
 
@@ -166,10 +226,10 @@ impl Sink<Alo<Outgoing>> for KafkaSink {
 
     #[inline]
     fn poll_ready(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        if let Some(blocked) = self.blocked.take() {
+        if let Some((blocked, slip)) = self.blocked.take() {
             self.shared.waker.register(cx.waker());
             let (record, ack) = blocked.into_parts();
-            self.produce(record, ack)?;
+            self.produce(record, ack, slip)?;
         }
         match (self.shared.failure.get(), &self.blocked) {
             (Some(error), _) => Poll::Ready(Err(error.clone())),
@@ -180,30 +240,8 @@ impl Sink<Alo<Outgoing>> for KafkaSink {
 
     #[inline]
     fn start_send(mut self: Pin<&mut Self>, message: Alo<Outgoing>) -> Result<(), Error> {
-        let (mut record, ack) = message.into_parts();
-        let route = match self.blocked {
-            Some(_) => Err(Error::new(
-                ErrorKind::Sink,
-                "`start_send` needs `poll_ready` first",
-            )),
-            None => self.route(&record),
-        };
-        match route {
-            Ok(Route::Send(partition)) => {
-                record.partition = partition;
-                if let Some(context) = ack.context() {
-                    record.carry(context);
-                }
-                return self.produce(record, ack);
-            }
-            Ok(Route::Discard) => ack.ack(),
-            Ok(Route::Refuse(error)) => ack.nack(error),
-            Err(error) => {
-                ack.release();
-                return Err(error);
-            }
-        }
-        Ok(())
+        let (record, ack) = message.into_parts();
+        self.accept(record, ack, None)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -231,7 +269,9 @@ impl Sink<Alo<Outgoing>> for KafkaSink {
 
 impl KafkaSink {
     fn shut_down(&mut self) {
-        self.blocked.take().into_iter().for_each(Alo::release);
+        if let Some((blocked, _)) = self.blocked.take() {
+            blocked.release();
+        }
         if std::mem::take(&mut self.is_open) {
             self.shared.shut_down(self.sent.records);
         }

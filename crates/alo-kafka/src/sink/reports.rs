@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use alo::{Ack, ErrorKind};
+use alo::ErrorKind;
 
 use super::intake::Unconfirmed;
 use super::shared::{Amount, Shared};
 use super::squeeze::{self, Squeezer};
-use crate::background;
 use crate::client::rdkafka::{Producer, REQUEST_TIMEOUT, Refusal};
 use crate::client::{Code, Failure};
+use crate::{Receipt, background};
 
 /// How long records gather on the stage while they keep coming.
 const GATHER: Duration = Duration::from_millis(1);
@@ -71,14 +71,14 @@ impl Reports {
         loop {
             was_busy |= shared.flush();
             let mut settled = Amount::default();
-            let event = self.producer.next_event(|message, result| {
+            let event = self.producer.next_report(|message, result| {
                 let is_too_large = |refusal: &Refusal| squeeze::is_too_large(&refusal.failure);
                 if message.kept.is_some() && result.as_ref().is_err_and(is_too_large) {
                     return shared.oversized.lock().push(message);
                 }
                 settled.add(message.size);
                 let fatal = || self.producer.client().fatal_failure();
-                shared.guard(|| settle(shared, message.ack, result, fatal));
+                shared.guard(|| settle(shared, message, result, fatal));
             });
             let Some(notice) = event else {
                 return was_busy;
@@ -93,7 +93,7 @@ impl Reports {
         self.squeezer.serve(shared, |message, result, fatal| {
             let mut settled = Amount::default();
             settled.add(message.size);
-            shared.guard(|| settle(shared, message.ack, result, || fatal));
+            shared.guard(|| settle(shared, message, result, || fatal));
             shared.count_settled(settled);
         });
     }
@@ -126,10 +126,13 @@ impl Reports {
 #[inline]
 fn settle(
     shared: &Shared,
-    ack: Ack,
-    result: Result<(), Refusal>,
+    Unconfirmed { ack, slip, .. }: Unconfirmed,
+    result: Result<Receipt, Refusal>,
     fatal: impl FnOnce() -> Option<Failure>,
 ) {
+    if let (Some(slip), Ok(receipt)) = (&slip, &result) {
+        slip.fill(Ok(*receipt));
+    }
     let Err(refusal) = result else {
         // After a failure it must come again, behind the earlier records that were released.
         return match shared.failure.get() {
@@ -147,10 +150,15 @@ fn settle(
     } else if let Some(remedy) = blames_the_batch(&refusal) {
         // A nack would skip or dead-letter a good record, and sending it again would put it
         // behind later ones of its key.
-        shared.failure.get_or_init(|| {
+        let error = || {
             let what = format!("the topic `{topic}` refused a whole batch; {remedy}");
             shared.kafka.error(ErrorKind::Sink, &what, failure)
-        });
+        };
+        match slip {
+            // A producer is shared, so it goes on, and only this record's sender hears of it.
+            Some(slip) => slip.fill(Err(error())),
+            None => drop(shared.failure.get_or_init(error)),
+        }
         ack.release();
     } else {
         ack.nack(shared.refusal(topic, failure));

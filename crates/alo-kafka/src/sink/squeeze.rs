@@ -12,7 +12,7 @@ use super::shared::Shared;
 use crate::client::rdkafka::{Producer, Refusal, Sender};
 use crate::client::{Code, Failure};
 use crate::config::ClientConfig;
-use crate::{Outgoing, headers};
+use crate::{Outgoing, Receipt, headers};
 
 /// Each at its highest level. Every reader has gzip, and zstd finds repeats that lie further apart.
 const CODECS: &[(&str, &str)] = &[
@@ -50,7 +50,7 @@ pub(super) struct Squeezer {
 }
 
 /// A message, the index of the codec that it was tried with, and how that went.
-type Tried = (Unconfirmed, usize, Result<(), Refusal>);
+type Tried = (Unconfirmed, usize, Result<Receipt, Refusal>);
 
 impl Squeezer {
     /// `config` is that of the sink's own client.
@@ -67,7 +67,7 @@ impl Squeezer {
     pub(super) fn serve(
         &mut self,
         shared: &Shared,
-        mut end: impl FnMut(Unconfirmed, Result<(), Refusal>, Option<Failure>),
+        mut end: impl FnMut(Unconfirmed, Result<Receipt, Refusal>, Option<Failure>),
     ) {
         let mut tried = VecDeque::new();
         let fresh = std::mem::take(&mut *shared.oversized.lock());
@@ -76,7 +76,7 @@ impl Squeezer {
         }
         for (codec, (producer, _)) in self.clients.iter().enumerate() {
             let mut report = |message, result| tried.push_back((message, codec, result));
-            while let Some(notice) = producer.next_event(&mut report) {
+            while let Some(notice) = producer.next_report(&mut report) {
                 shared.hear(producer.client(), notice);
             }
         }

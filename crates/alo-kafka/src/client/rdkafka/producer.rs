@@ -17,6 +17,7 @@ use self::tokens::Tokens;
 use super::client::Client;
 use super::owned;
 use super::queue::{Notice, Queue};
+use crate::Receipt;
 use crate::background::Doorbell;
 use crate::client::{Code, Failure};
 use crate::config::ClientConfig;
@@ -128,11 +129,19 @@ impl<T: Send> Producer<T> {
         &self.client
     }
 
-    /// The next event. A batch of delivery reports goes to `report`, and is returned as
-    /// [`Notice::Other`]. By then its records have left the client's queue.
+    /// As [`next_report`](Self::next_report), without the receipts.
     pub(crate) fn next_event(
         &self,
         mut report: impl FnMut(T, Result<(), Refusal>),
+    ) -> Option<Notice> {
+        self.next_report(|token, result| report(token, result.map(drop)))
+    }
+
+    /// The next event. A batch of delivery reports goes to `report`, and is returned as
+    /// [`Notice::Other`]. By then its records have left the client's queue.
+    pub(crate) fn next_report(
+        &self,
+        mut report: impl FnMut(T, Result<Receipt, Refusal>),
     ) -> Option<Notice> {
         let event = self.events.poll()?;
         if event.kind() != rd::RD_KAFKA_EVENT_DR {
@@ -141,6 +150,9 @@ impl<T: Send> Producer<T> {
         // SAFETY: the event is live.
         let batch = unsafe { rd::rd_kafka_event_message_count(event.ptr()) };
         let (mut opaques, mut refusals) = (Vec::with_capacity(batch), Vec::new());
+        let mut receipts = Vec::with_capacity(batch);
+        // The client counts on from a batch's first offset, even if that is its mark for "unknown".
+        let mut has_offsets = true;
         // SAFETY: the event is live, and owns its messages and their topic until it is dropped.
         unsafe {
             while let message = rd::rd_kafka_event_message_next(event.ptr())
@@ -158,6 +170,13 @@ impl<T: Send> Producer<T> {
                     ));
                 }
                 opaques.push((*message)._private);
+                has_offsets &= (*message).offset >= 0;
+                let timestamp = rd::rd_kafka_message_timestamp(message, ptr::null_mut());
+                receipts.push(Receipt::new(
+                    (*message).partition,
+                    if has_offsets { (*message).offset } else { -1 },
+                    (timestamp >= 0).then_some(timestamp),
+                ));
             }
         }
         drop(event);
@@ -169,9 +188,12 @@ impl<T: Send> Producer<T> {
             .collect();
         drop(lent);
         let mut refusals = refusals.into_iter().peekable();
-        for (index, token) in tokens.into_iter().enumerate() {
+        for (index, (token, receipt)) in tokens.into_iter().zip(receipts).enumerate() {
             let refusal = refusals.next_if(|(refused, _)| *refused == index);
-            report(token, refusal.map_or(Ok(()), |(_, refusal)| Err(refusal)));
+            report(
+                token,
+                refusal.map_or(Ok(receipt), |(_, refusal)| Err(refusal)),
+            );
         }
         Some(Notice::Other)
     }

@@ -1,0 +1,35 @@
+use alo::Error;
+use alo::adapter::{Ticket, Transport};
+
+use crate::{KafkaSink, Outgoing, Receipt, SinkBuilder};
+
+pub(super) struct KafkaTransport(pub(super) SinkBuilder);
+
+impl Transport for KafkaTransport {
+    type Outgoing = Outgoing;
+    type Receipt = Receipt;
+    type Sink = KafkaSink;
+
+    const SYSTEM: &'static str = crate::SYSTEM;
+
+    fn size(record: &Outgoing) -> usize {
+        record.size()
+    }
+
+    fn set_header(record: &mut Outgoing, name: &str, value: &[u8]) {
+        record.replace_header(name, value.to_vec());
+    }
+
+    async fn reconnect(&mut self) -> Result<KafkaSink, Error> {
+        self.0.clone().connect().await
+    }
+
+    fn start_send(
+        &mut self,
+        sink: &mut KafkaSink,
+        record: Outgoing,
+        ticket: Ticket<Receipt>,
+    ) -> Result<(), Error> {
+        sink.start_send_for(record, ticket)
+    }
+}
