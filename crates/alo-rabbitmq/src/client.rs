@@ -8,7 +8,7 @@ use alo::handler::Backoff;
 
 use crate::address::Address;
 use crate::connection::{self, Connector};
-use crate::{SinkBuilder, SourceBuilder, Topology};
+use crate::{ProducerBuilder, SinkBuilder, SourceBuilder, Topology};
 
 /// The settings from which sources and sinks are made. Each makes connections of its own.
 ///
@@ -116,5 +116,10 @@ impl RabbitMq {
     /// Starts to describe a sink.
     pub fn sink(&self) -> SinkBuilder {
         SinkBuilder::new(self.clone())
+    }
+
+    /// Starts to describe a [`Producer`](crate::Producer).
+    pub fn producer(&self) -> ProducerBuilder {
+        ProducerBuilder::new(self.sink())
     }
 }

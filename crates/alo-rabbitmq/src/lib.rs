@@ -1,4 +1,4 @@
-//! RabbitMQ source and sink for [`alo`].
+//! RabbitMQ source, sink and producer for [`alo`].
 //!
 //! A delivery is acked once everything that came of it is done, and a publish counts as done once
 //! the broker has routed and confirmed it. Both ends reconnect by themselves.
@@ -34,7 +34,7 @@ mod topology;
 
 pub use self::client::RabbitMq;
 pub use self::message::{Delivery, DeliveryBuilder, Outgoing, Properties, Table, Value};
-pub use self::sink::{RabbitMqSink, SinkBuilder};
+pub use self::sink::{Producer, ProducerBuilder, RabbitMqSink, SinkBuilder};
 pub use self::source::{RabbitMqSource, SourceBuilder};
 pub use self::topology::{Exchange, Queue, Topology};
 

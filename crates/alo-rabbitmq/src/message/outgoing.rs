@@ -1,10 +1,10 @@
 use std::fmt;
 
-use alo::DeadLetter;
 use alo::decorate::Context;
+use alo::{DeadLetter, Error, ErrorKind};
 use bytes::Bytes;
 
-use super::{Delivery, Properties, Value};
+use super::{Delivery, Properties, Value, wire};
 use crate::headers;
 
 /// A message to publish.
@@ -89,6 +89,48 @@ impl Outgoing {
     /// ```
     pub fn replay(letter: &DeadLetter<Delivery>) -> Self {
         Self::with_story(letter.message(), "", letter.origin().name()).without(headers::OF_FAILURES)
+    }
+
+    /// An empty answer to `request`: for the queue that its `reply_to` names, with its correlation id.
+    ///
+    /// ```
+    /// use alo_rabbitmq::{Delivery, Outgoing};
+    ///
+    /// let request = Delivery::builder("sums")
+    ///     .with_properties(|p| p.with_reply_to("answers").with_correlation_id("7"))
+    ///     .build();
+    /// let reply = Outgoing::reply(&request)?.payload("42");
+    /// assert_eq!((reply.routing_key(), reply.properties().correlation_id()), ("answers", Some("7")));
+    /// # Ok::<(), alo::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// A permanent one if the request has no `reply_to`, or if that or its correlation id is not
+    /// UTF-8 or holds a NUL, which the client cannot send.
+    pub fn reply(request: &Delivery) -> Result<Self, Error> {
+        let refuse = |why: String| {
+            Error::new(ErrorKind::Sink, format!("cannot reply: {why}")).into_permanent()
+        };
+        let asked = request.properties();
+        let sendable = |name: &str, text: Option<&str>| {
+            let is_binary = match (text, asked.headers.get(headers::ORIGIN_PROPERTIES)) {
+                (Some(text), _) => wire::short(name, text).is_err(),
+                (None, Some(Value::Table(set_aside))) => set_aside.contains_key(name),
+                (None, _) => false,
+            };
+            match is_binary {
+                true => Err(refuse(format!(
+                    "the request's `{name}` is binary, and the client sends only UTF-8 of at most \
+                     255 bytes with no NUL"
+                ))),
+                false => Ok(text.map(Box::<str>::from)),
+            }
+        };
+        let queue = sendable("reply_to", asked.reply_to())?.filter(|queue| !queue.is_empty());
+        let queue = queue.ok_or_else(|| refuse("the request has no `reply_to`".to_owned()))?;
+        let mut reply = Self::to_queue(queue);
+        reply.properties.correlation_id = sendable("correlation_id", asked.correlation_id())?;
+        Ok(reply)
     }
 
     fn without(self, names: [&str; 4]) -> Self {
@@ -183,11 +225,13 @@ impl Outgoing {
     /// Sets the headers by which decorators carry a trace on.
     pub(crate) fn in_context(mut self, context: Option<&Context>) -> Self {
         if let Some(context) = context {
-            context.write_headers(|name, value| {
-                let value = Value::Text(Bytes::copy_from_slice(value));
-                self.properties.headers.insert(name.to_owned(), value);
-            });
+            context.write_headers(|name, value| self.set_text_header(name, value));
         }
         self
+    }
+
+    pub(crate) fn set_text_header(&mut self, name: &str, value: &[u8]) {
+        let value = Value::Text(Bytes::copy_from_slice(value));
+        self.properties.headers.insert(name.to_owned(), value);
     }
 }

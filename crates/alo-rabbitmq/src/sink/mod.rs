@@ -2,6 +2,7 @@
 
 mod flight;
 mod patience;
+mod producer;
 mod publisher;
 mod session;
 
@@ -12,6 +13,7 @@ use std::task::{Context, Poll};
 use alo::{Alo, Error};
 use futures::Sink;
 
+pub use self::producer::{Producer, ProducerBuilder};
 pub(crate) use self::publisher::Publisher;
 use self::session::{Rules, Session};
 use crate::connection::Connector;
@@ -81,6 +83,9 @@ impl SinkBuilder {
 /// A message that is unroutable, refused or over the protocol's limits is nacked, and the others
 /// go on. After a reconnect, unconfirmed messages are sent again, in order. Dropping the sink
 /// releases them, and so does its failure when a [confirm never comes](RabbitMq::confirm_timeout).
+///
+/// **`sink.send(message).await` is `Ok` also for a message that was refused**: only its ack hears of
+/// that. To publish a message and learn what became of it, use a [`Producer`].
 #[must_use]
 pub struct RabbitMqSink {
     publisher: Publisher,

@@ -33,6 +33,15 @@ struct Shared {
     task: AtomicWaker,
 }
 
+impl Shared {
+    fn failure(&self) -> Option<Error> {
+        match &self.state.lock().phase {
+            Phase::Failed(error) => Some(error.clone()),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Default)]
 struct State {
     inbox: Vec<(Outgoing, Ack)>,
@@ -129,10 +138,14 @@ impl Publisher {
 
     /// Why it has given up, if it has.
     pub(crate) fn failure(&self) -> Option<Error> {
-        match &self.shared.state.lock().phase {
-            Phase::Failed(error) => Some(error.clone()),
-            _ => None,
-        }
+        self.shared.failure()
+    }
+
+    /// To call when it has released a message that is still current.
+    pub(super) fn why_released(&self) -> impl FnOnce() -> Error + Send + use<> {
+        let shared = Arc::clone(&self.shared);
+        let text = "the RabbitMQ publisher gave up on the message before it was confirmed";
+        move || (shared.failure()).unwrap_or_else(|| Error::new(ErrorKind::Sink, text))
     }
 
     /// Ready when fewer than this many messages and bytes are unsettled.
