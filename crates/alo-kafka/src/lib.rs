@@ -45,7 +45,7 @@ pub use self::reader::*;
 pub use self::record::{Record, RecordBuilder};
 pub use self::sign_in::*;
 pub use self::sink::{KafkaSink, SinkBuilder};
-pub use self::source::{Assignor, KafkaSource, Revoked, SourceBuilder};
+pub use self::source::{Assigned, Assignor, KafkaSource, Revoked, SourceBuilder};
 pub use self::table::*;
 pub use self::topology::{Topic, Topology};
 

@@ -1,9 +1,10 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use alo::adapter::LastResort;
-use alo::{Error, Live, Rate};
+use alo::{BoxError, Error, Live, Rate};
 
 use super::connect::{self, Choices};
+use super::hooks::{self, Assigned, Hooks, Revoked};
 use super::machine::{Bucket, Options};
 use super::policy::Policy;
 use super::stream::KafkaSource;
@@ -40,6 +41,8 @@ impl SourceBuilder {
             quota: None,
             until_caught_up: false,
             creates_side_topics: false,
+            start_time: None,
+            hooks: Hooks::default(),
             options: Options {
                 remember_acks: false,
                 revoke_grace: Duration::from_secs(10),
@@ -99,6 +102,44 @@ impl SourceBuilder {
     /// Sets a librdkafka setting for this source alone.
     pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         self.0.kafka = self.0.kafka.set(key, value);
+        self
+    }
+
+    /// Where the group is new to a topic, begins each partition at its first record with a
+    /// timestamp of `time` or later, or at its end if it has none. This takes the place of
+    /// `auto.offset.reset` there. A partition that has a commit goes on from it.
+    pub fn start_at(mut self, time: SystemTime) -> Self {
+        self.0.start_time = Some(time);
+        self
+    }
+
+    /// Calls `hook` for each partition that the group gives, to load the state that is kept for it.
+    /// None of the partition's records is handed out before the hook has ended, and the others are
+    /// read meanwhile. An error fails the pipeline, and a revoke cancels the hook.
+    ///
+    /// Hooks run as tasks of the runtime that calls `connect`, one at a time for each partition.
+    /// A second call replaces the hook.
+    pub fn on_assign<F, E>(mut self, hook: impl Fn(Assigned) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.0.hooks.assign = hooks::boxed(hook);
+        self
+    }
+
+    /// Calls `hook` for each partition that the source gives up, in a rebalance or at its end:
+    /// after the work that has started, and before the commit.
+    ///
+    /// Both must end within [`revoke_grace`](Self::revoke_grace), whose last quarter is kept for
+    /// the hook. If it fails or is cancelled, that commit is not made. An error also fails the
+    /// pipeline.
+    pub fn on_revoke<F, E>(mut self, hook: impl Fn(Revoked) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.0.hooks.revoke = hooks::boxed(hook);
         self
     }
 
@@ -202,7 +243,8 @@ impl SourceBuilder {
     /// # Errors
     /// For a bad setting, an unreachable cluster, refused credentials, or missing topics, be they
     /// ones to read or retry, shaping or dead-letter topics. The error names them all.
-    pub async fn connect(self) -> Result<KafkaSource, Error> {
+    pub async fn connect(mut self) -> Result<KafkaSource, Error> {
+        self.0.hooks.runtime = tokio::runtime::Handle::try_current().ok();
         background::unblock(move || connect::connect(&self.0)).await
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use alo::adapter::{Link, Nacks, Status};
 use alo::{Error, Live, Rate};
@@ -12,6 +12,7 @@ use super::acks::Member;
 use super::defaults::{client_config, is_consumer_protocol};
 use super::driver::{self, Driver};
 use super::handoff::{self, Handoff};
+use super::hooks::{Hooks, Tasks};
 use super::machine::{Bucket, CatchUp, Machine, Options, Reset, Role, Settings, Subscription};
 use super::policy::Policy;
 use super::side_topics;
@@ -35,6 +36,8 @@ pub(super) struct Choices {
     pub(super) quota: Option<(Live<Rate>, Live<Rate>)>,
     pub(super) until_caught_up: bool,
     pub(super) creates_side_topics: bool,
+    pub(super) start_time: Option<SystemTime>,
+    pub(super) hooks: Hooks,
     pub(super) options: Options,
 }
 
@@ -150,6 +153,7 @@ fn check(choices: &Choices) -> Result<(), Error> {
         per_key.require("the rate for each key of `quota`", Rate::check)?;
         shaping.require("the shaping rate of `quota`", Rate::check)?;
     }
+    let hooks = choices.hooks.set();
     let problem =
         if choices.topics.is_empty() && choices.pattern.is_none() && choices.bucket.is_none() {
             "the source has nothing to read: give it a `topic`, a `pattern` or a `bucket`"
@@ -163,6 +167,10 @@ fn check(choices: &Choices) -> Result<(), Error> {
             "a source with a `pattern` needs a `shaping_topic` for its quota"
         } else if choices.options.commit_interval.is_zero() {
             "`commit_interval` must be more than zero"
+        } else if hooks.revoke && choices.options.revoke_grace.is_zero() {
+            "`on_revoke` needs a `revoke_grace` of more than zero"
+        } else if (hooks.assign || hooks.revoke) && choices.hooks.runtime.is_none() {
+            "a source with `on_assign` or `on_revoke` must connect on a tokio runtime"
         } else {
             return Ok(());
         };
@@ -217,6 +225,8 @@ fn settings(choices: &Choices, config: &ClientConfig, subscription: Subscription
         subscription,
         options: choices.options,
         reset: Reset::parse(config.get("auto.offset.reset").unwrap_or_default()),
+        start_time: choices.start_time.map(millis_from),
+        hooks: choices.hooks.set(),
         refresh_interval: choices.kafka.refresh_interval(),
         keeps_assignment: config.get("group.instance.id").is_some()
             && !is_consumer_protocol(config.get("group.protocol")),
@@ -224,6 +234,13 @@ fn settings(choices: &Choices, config: &ClientConfig, subscription: Subscription
         longest_retry_delay: longest_delay.copied().unwrap_or_default(),
         shaping_rate: choices.quota.as_ref().map(|(_, shaping)| shaping.clone()),
     }
+}
+
+/// The first timestamp that is not before `time`.
+fn millis_from(time: SystemTime) -> i64 {
+    let since = time.duration_since(SystemTime::UNIX_EPOCH);
+    let millis = since.unwrap_or_default().as_nanos().div_ceil(1_000_000);
+    i64::try_from(millis).unwrap_or(i64::MAX)
 }
 
 /// The subscribed topics as they are now.
@@ -253,7 +270,7 @@ fn catch_up(
     kafka: &Kafka,
     client: &Client,
     topics: &[TopicInfo],
-    reset: Reset,
+    settings: &Settings,
 ) -> Result<CatchUp, Error> {
     let offsets = |edge| {
         let mut asked = Vec::new();
@@ -266,9 +283,9 @@ fn catch_up(
     };
     let ends = offsets(Edge::End)?;
     // An empty partition needs its start committed too, or the next run would begin at its end.
-    let starts = match reset {
-        Reset::Latest => Vec::new(),
-        Reset::Earliest | Reset::Error => offsets(Edge::Start)?,
+    let starts = match settings.reset == Reset::Latest || settings.start_time.is_some() {
+        true => Vec::new(),
+        false => offsets(Edge::Start)?,
     };
     Ok(CatchUp::new(starts, ends, Instant::now()))
 }
@@ -309,7 +326,7 @@ fn start(
     }
     let catch_up = choices
         .until_caught_up
-        .then(|| catch_up(kafka, client, &topics, settings.reset));
+        .then(|| catch_up(kafka, client, &topics, &settings));
     let catch_up = catch_up.transpose()?;
     let writer = (!destinations.is_empty()).then(|| writer(kafka));
     let writer = writer.transpose()?;
@@ -320,9 +337,11 @@ fn start(
         link.recover_from_nacks();
     }
     let handoff = Handoff::new(handoff::CAPACITY, Arc::clone(&doorbell));
+    let hooks = Tasks::new(choices.hooks.clone(), &doorbell);
     let member = Member::new(link.clone(), doorbell, policy.clone(), Arc::clone(nacks));
     let driver = Driver {
         client: consumer,
+        hooks,
         machine: Machine::new(settings, link, &topics, catch_up, driver::now()),
         member: Arc::clone(&member),
         handoff: Arc::clone(&handoff),

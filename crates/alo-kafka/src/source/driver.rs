@@ -14,6 +14,7 @@ use futures::Sink;
 
 use super::acks::Member;
 use super::handoff::Handoff;
+use super::hooks::{HookRunner, Tasks};
 use super::machine::{Command, Ending, Finish, Input, Machine, Pipeline, Time};
 use crate::client::Consumer;
 use crate::{Kafka, KafkaSink, background};
@@ -24,7 +25,8 @@ const MAX_EVENTS: usize = 2000;
 /// How long the writer may take to close.
 const WRITER_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Driver<C> {
+pub(super) struct Driver<C, H> {
+    pub(super) hooks: H,
     pub(super) client: C,
     pub(super) machine: Machine,
     pub(super) member: Arc<Member>,
@@ -50,7 +52,7 @@ fn ending(link: &Link) -> Option<Ending> {
     })
 }
 
-impl<C: Consumer + Send + 'static> Driver<C> {
+impl<C: Consumer + Send + 'static> Driver<C, Tasks> {
     pub(super) fn run(mut self, kafka: &Kafka) {
         let member = Arc::clone(&self.member);
         let served = catch_unwind(AssertUnwindSafe(|| self.serve(kafka)));
@@ -98,7 +100,7 @@ impl<C: Consumer + Send + 'static> Driver<C> {
     }
 }
 
-impl<C: Consumer> Driver<C> {
+impl<C: Consumer, H: HookRunner> Driver<C, H> {
     /// Does what can be done now. Goes on with the time until which there is nothing to do, if any.
     pub(super) fn step(
         &mut self,
@@ -112,6 +114,9 @@ impl<C: Consumer> Driver<C> {
             self.handle(Input::Event(event), now)?;
             served += 1;
         }
+        while let Some((ticket, end)) = self.hooks.next_end() {
+            self.handle(Input::HookEnded(ticket, end), now)?;
+        }
         let member = Arc::clone(&self.member);
         let pipeline = Pipeline {
             room: self.handoff.room(),
@@ -121,6 +126,9 @@ impl<C: Consumer> Driver<C> {
         };
         self.handle(Input::Look(pipeline), now)?;
         member.link.set_status(self.machine.status());
+        let hooks = self.machine.running_hooks();
+        member.link.set_waiting("assign hook", hooks.assign);
+        member.link.set_waiting("revoke hook", hooks.revoke);
 
         let mut is_idle = served < MAX_EVENTS;
         if self.machine.wants_records() {
@@ -145,6 +153,7 @@ impl<C: Consumer> Driver<C> {
                 Command::Deliver(run) => self.handoff.push(run),
                 Command::CaughtUp => self.handoff.finish(),
                 Command::Fail(error) => self.member.link.fail(error),
+                Command::Hook(call) => self.hooks.call(call),
                 Command::StopWrites => self.member.outbox.close(),
                 Command::Finish(finish) => return ControlFlow::Break(finish),
             }

@@ -25,5 +25,5 @@ mod stream;
 mod tests;
 
 pub use self::builder::{Assignor, SourceBuilder};
-pub use self::hooks::Revoked;
+pub use self::hooks::{Assigned, Revoked};
 pub use self::stream::KafkaSource;

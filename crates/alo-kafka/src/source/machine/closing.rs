@@ -1,10 +1,12 @@
-//! The end of a source: wait for the pipeline, commit, leave the group, and only then resolve.
+//! The end of a source: wait for the pipeline and the revoke hooks, commit, leave the group, and
+//! only then resolve.
 
 use std::time::{Duration, Instant};
 
 use super::checkpoint::Owed;
 use super::committer::Committer;
 use super::context::{Command, Context, Finish};
+use super::custody::Terms;
 use super::partition::Partitions;
 use super::session::Session;
 
@@ -19,7 +21,9 @@ const MARGIN: Duration = Duration::from_millis(30);
 pub(super) enum Closing {
     #[default]
     Draining,
-    Committing(Instant),
+    Parting(Instant),
+    /// Also with the time at which the revoke hooks did.
+    Committing(Instant, Instant),
     Leaving(Instant),
     Finished,
 }
@@ -29,6 +33,7 @@ pub(super) struct Parts<'a> {
     pub(super) committer: &'a mut Committer,
     pub(super) session: &'a mut Session,
     pub(super) is_rebalancing: bool,
+    pub(super) is_lost: bool,
 }
 
 impl Closing {
@@ -38,25 +43,30 @@ impl Closing {
             committer,
             session,
             is_rebalancing,
+            is_lost,
         } = parts;
         cx.wake_soon();
         if matches!(self, Self::Draining) && is_drained(partitions, cx) {
             partitions.leave_all(cx.steady());
-            for held in partitions.iter() {
-                held.tenure.assignment.cancel();
-            }
+            partitions.part(terms(is_lost, cx.steady(), cx), cx);
             cx.command(Command::StopWrites);
-            *self = Self::Committing(cx.steady());
+            *self = Self::Parting(cx.steady());
         }
-        if let Self::Committing(began) = *self {
+        if let Self::Parting(began) = *self {
+            if !partitions.part(terms(is_lost, began, cx), cx) {
+                return;
+            }
+            *self = Self::Committing(began, cx.steady());
+        }
+        if let Self::Committing(began, since) = *self {
             let may_wait = cx.steady() < limit(began, cx) && !session.broken;
-            if !committer.flush(partitions, began, cx) && may_wait {
+            if !committer.flush(partitions, since, cx) && may_wait {
                 return;
             }
             if committer.owed(partitions, cx) == Owed::Progress {
                 committer.gave_up(false, cx);
             }
-            partitions.abandon_all();
+            partitions.abandon_all(cx);
             *self = Self::Leaving(began);
         }
         if let Self::Leaving(began) = *self {
@@ -69,6 +79,10 @@ impl Closing {
             let Some(left) = outcome.or((cx.steady() >= by).then_some(false)) else {
                 return;
             };
+            // Those of lost partitions, which nothing else has waited for.
+            if cx.hooks.kinds().revoke && cx.steady() < by {
+                return;
+            }
             if !left && !session.broken {
                 tracing::warn!("could not leave the group: its session will have to time out");
             }
@@ -86,6 +100,13 @@ fn is_drained(partitions: &Partitions, cx: &Context) -> bool {
         ending.intake_ended && partitions.iter().all(|held| held.ledger.pending() == 0)
             || ending.cut_off.is_some_and(|at| at <= cx.steady())
     })
+}
+
+/// The revoke hooks leave half of the time to the commit.
+fn terms(is_lost: bool, began: Instant, cx: &Context) -> Terms {
+    let half = limit(began, cx).saturating_duration_since(began) / 2;
+    let left = half.saturating_sub(cx.since(began));
+    Terms::new(is_lost, cx.settings.options.revoke_grace.min(left))
 }
 
 /// Asked each time: a stop may come while a source that was exhausted is closing.

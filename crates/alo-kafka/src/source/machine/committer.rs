@@ -99,7 +99,8 @@ impl Committer {
         cx: &mut Context,
     ) -> bool {
         let was_refused = self.failure.is_some() && !self.is_busy() && self.sent_at >= since;
-        match self.owed(partitions, cx) {
+        let committable = partitions.leaving().filter(|held| held.may_commit());
+        match self.owed_to(committable, cx) {
             Owed::Nothing => return true,
             Owed::Upkeep if was_refused || cx.since(since) >= UPKEEP_PATIENCE => return true,
             Owed::Upkeep | Owed::Progress => {}
@@ -113,7 +114,11 @@ impl Committer {
 
     /// The most that any leaving partition is owed.
     pub(super) fn owed(&self, partitions: &Partitions, cx: &Context) -> Owed {
-        let owed = partitions.leaving().filter_map(|held| {
+        self.owed_to(partitions.leaving(), cx)
+    }
+
+    fn owed_to<'a>(&self, partitions: impl Iterator<Item = &'a Partition>, cx: &Context) -> Owed {
+        let owed = partitions.filter_map(|held| {
             let wanted = held.commit(self.format)?;
             Some(held.checkpoint.owed(&wanted, cx.steady()))
         });
@@ -132,6 +137,7 @@ impl Committer {
         let mut commits = self.signposts.begin_saving(partitions, now);
         for held in partitions.iter_mut() {
             if (with_progress || held.checkpoint.needs_upkeep(now))
+                && held.may_commit()
                 && let Some(wanted) = held.commit(self.format)
             {
                 commits.extend(held.checkpoint.begin_saving(wanted, with_progress, now));

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use alo::adapter::{Assignment, Link};
 use alo::{Error, ErrorKind};
 
+use super::custody::{HookCall, RunningHooks};
 use super::settings::Settings;
 use super::tenure::Run;
 use crate::client::{Query, Request, Ticket};
@@ -55,6 +56,7 @@ pub(crate) enum Command {
     /// Ends the stream: all that it had to deliver has been delivered.
     CaughtUp,
     Fail(Error),
+    Hook(HookCall),
     /// Gives up the retry, dead-letter and shaping writes that have not been sent.
     StopWrites,
     /// The last command.
@@ -74,6 +76,7 @@ pub(super) struct Context {
     pub(super) settings: Settings,
     pub(super) now: Time,
     pub(super) pipeline: Pipeline,
+    pub(super) hooks: RunningHooks,
     link: Link,
     commands: VecDeque<Command>,
     last_ticket: Ticket,
@@ -87,6 +90,7 @@ impl Context {
             settings,
             now,
             pipeline: Pipeline::default(),
+            hooks: RunningHooks::default(),
             link,
             commands: VecDeque::new(),
             last_ticket: Ticket::default(),
@@ -123,10 +127,15 @@ impl Context {
         self.command(Command::Client(request));
     }
 
-    pub(super) fn ask(&mut self, query: Query) -> Ticket {
+    pub(super) fn ticket(&mut self) -> Ticket {
         self.last_ticket.0 += 1;
-        self.request(Request::Ask(self.last_ticket, query));
         self.last_ticket
+    }
+
+    pub(super) fn ask(&mut self, query: Query) -> Ticket {
+        let ticket = self.ticket();
+        self.request(Request::Ask(ticket, query));
+        ticket
     }
 
     pub(super) fn deliver(&mut self, run: Run) {

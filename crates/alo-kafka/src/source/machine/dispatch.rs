@@ -43,7 +43,7 @@ pub(super) fn offer(partition: &mut Partition, run: Run, cx: &mut Context) {
 }
 
 fn is_open(partition: &Partition) -> bool {
-    partition.checkpoint.is_anchored() && !partition.tenure.is_held_back()
+    partition.is_prepared() && !partition.tenure.is_held_back()
 }
 
 impl Dispatch {

@@ -337,6 +337,9 @@ fn complete(plan: Plan, edge: Position, cx: &mut Context) -> Option<Start> {
         Basis::NewGroup(Reset::Latest) => {
             tracing::info!(%partition, offset, "the group has no commit: starting at the end");
         }
+        Basis::Timed(millis) => {
+            tracing::info!(%partition, offset, millis, "the group has no commit: starting at a time");
+        }
         _ => {}
     }
     Some(plan.complete(edge))

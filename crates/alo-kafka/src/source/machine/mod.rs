@@ -8,7 +8,8 @@
 //!
 //! 1. [`rebalance`] hears that the group has given it, and [`locator`] asks where to [`start`].
 //! 2. It becomes a [`partition`]. Its [`feed`] seeks there, and checks that nothing is left out.
-//! 3. Its start is committed. Only then does [`dispatch`] hand its records out.
+//! 3. Its start is committed, and its [`custody`] has the assign hook run. Only then does
+//!    [`dispatch`] hand its records out.
 //! 4. Its [`ledger`] works out what is finished, and [`committer`] saves that as a [`checkpoint`].
 //! 5. A release rewinds it. A revoke, a new client or the end takes it away, in [`handover`] or
 //!    [`closing`].
@@ -22,6 +23,7 @@ mod closing;
 mod committer;
 mod context;
 mod coverage;
+mod custody;
 mod dispatch;
 mod feed;
 mod figures;
@@ -53,6 +55,7 @@ use self::committer::Committer;
 use self::context::Context;
 pub(super) use self::context::{Command, Ending, Finish, Pipeline, Time};
 use self::coverage::Coverage;
+pub(super) use self::custody::{HookCall, HookEnd, HookKind, HookSet};
 use self::dispatch::Dispatch;
 #[cfg(test)]
 pub(super) use self::dispatch::until_due;
@@ -78,6 +81,7 @@ pub(super) enum Input {
     Event(Event),
     /// Read after every command so far was carried out.
     Fetched(PartitionId, Fetched),
+    HookEnded(Ticket, HookEnd),
     /// How the pipeline stands. The machine then does all that can be done now.
     Look(Pipeline),
 }
@@ -132,6 +136,7 @@ impl Machine {
         match input {
             Input::Event(event) => self.on_event(event),
             Input::Fetched(partition, fetched) => self.on_fetched(&partition, fetched),
+            Input::HookEnded(ticket, end) => self.partitions.hook_ended(ticket, end, &mut self.cx),
             Input::Look(pipeline) => self.look(pipeline),
         }
     }
@@ -160,6 +165,10 @@ impl Machine {
     /// Whether a partition is between two assignments of this member.
     pub(super) fn is_rewinding(&self) -> bool {
         self.partitions.iter().any(Partition::is_rewinding)
+    }
+
+    pub(super) fn running_hooks(&self) -> HookSet {
+        self.cx.hooks.kinds()
     }
 
     /// Whether this client will read no more.
@@ -229,8 +238,7 @@ impl Machine {
             self.topics.answered(result, is_held, cx);
         } else if self.locator.awaits(ticket) {
             for start in self.locator.answered(result, &self.topics, cx) {
-                let held = Partition::new(start, self.committer.format(), cx);
-                self.partitions.insert(held);
+                self.partitions.begin(start, self.committer.format(), cx);
             }
         } else if self.committer.signposts.awaits(ticket) {
             self.committer.signposts.answered(ticket, &result);
@@ -273,7 +281,7 @@ impl Machine {
 
     fn on_fatal(&mut self, failure: &Failure) {
         if failure.code == Code::UnreleasedInstanceId && self.membership.waits_for_id(&self.cx) {
-            self.partitions.abandon_all();
+            self.partitions.abandon_all(&mut self.cx);
             self.session.refused(&self.cx);
         } else {
             self.cx
@@ -401,16 +409,19 @@ impl Machine {
     }
 
     fn close(&mut self) {
+        let is_lost = self.rebalances.lost || self.session.broken;
         let parts = closing::Parts {
             partitions: &mut self.partitions,
             committer: &mut self.committer,
             session: &mut self.session,
             is_rebalancing: !self.rebalances.is_idle(),
+            is_lost,
         };
         self.closing.advance(parts, &mut self.cx);
     }
 
     fn tick(&mut self) {
+        self.cx.hooks.tick(self.cx.now.steady);
         let held: Vec<_> = self.partitions.iter().map(|held| held.id.clone()).collect();
         if !held.is_empty() {
             self.cx.request(Request::Measure(held));

@@ -8,14 +8,16 @@ use alo::adapter::Supply;
 
 use super::checkpoint::{Checkpoint, Format};
 use super::context::Context;
+use super::custody::{Custody, HookEnd, Terms};
 use super::feed::{Continuity, Feed};
 use super::figures::Figures;
 use super::ledger::{Ledger, Resume};
+use super::metadata::MAX_BYTES;
 use super::slots::Slots;
 use super::start::Start;
 use super::subscription::Kind;
 use super::tenure::{Run, Tenure};
-use crate::client::{Commit, PartitionId, Position};
+use crate::client::{Commit, PartitionId, Position, Ticket};
 use crate::record::ChunkWriter;
 use crate::{SYSTEM, headers};
 
@@ -41,6 +43,7 @@ pub(super) struct Partition {
     pub(super) checkpoint: Checkpoint,
     /// Read, but held back, not yet due, over the shaping rate, or waiting for the start's commit.
     pub(super) waiting: VecDeque<Run>,
+    custody: Custody,
     phase: Phase,
     tenure_began: Instant,
     /// Where the log now differs from what this tenure has read.
@@ -49,7 +52,7 @@ pub(super) struct Partition {
 }
 
 impl Partition {
-    pub(super) fn new(start: Start, format: Format, cx: &Context) -> Self {
+    pub(super) fn new(start: Start, format: Format, cx: &mut Context) -> Self {
         let (id, now) = (start.partition, cx.steady());
         let name = alo::Partition::of_topic(SYSTEM, Arc::clone(&id.topic), id.index);
         let tenure = Tenure::new(cx.assign(name), cx.settings.subscription.role(&id.topic));
@@ -58,6 +61,7 @@ impl Partition {
         }
         let untouched_at = start.from_start.then_some(start.resume.position.offset);
         let mut new = Self {
+            custody: Custody::begin(&id, start.resume.position.offset, cx),
             id,
             tenure,
             ledger: Ledger::new(start.resume),
@@ -81,13 +85,39 @@ impl Partition {
         self.phase == Phase::Leaving
     }
 
+    /// Whether its start is committed and its assign hook has ended, so that records may go out.
+    pub(super) fn is_prepared(&self) -> bool {
+        self.checkpoint.is_anchored() && !self.custody.is_preparing()
+    }
+
+    /// A start is committed whatever the hooks do, or a successor could skip records.
+    pub(super) fn may_commit(&self) -> bool {
+        !(self.custody.withholds_progress() && self.checkpoint.is_anchored())
+    }
+
+    /// Cancels its work and sees to its revoke hook. Returns whether there is no more to wait for.
+    fn part(&mut self, terms: Terms, cx: &mut Context) -> bool {
+        self.tenure.assignment.cancel();
+        let remembers = cx.settings.options.remember_acks;
+        let max_bytes = if remembers { MAX_BYTES } else { 0 };
+        let max_ranges = Format::Stamped { max_bytes }.max_ranges();
+        let resume = || resume_at(&self.ledger, self.cut, max_ranges);
+        self.custody.part(&self.id, resume, terms, cx)
+    }
+
+    /// Its revoke hook is called now if nothing else has seen to that.
+    fn end(mut self, cx: &mut Context) {
+        self.part(Terms::lost(cx), cx);
+        self.end_tenure();
+    }
+
     pub(super) fn has_delivered(&self, end: i64) -> bool {
         // A start may lie beyond a cut, and that is known only once the client has answered. Beyond
         // an open transaction, its only answer is a high watermark.
         let offset = self.ledger.position().offset;
         let is_in_transaction = end < offset && Some(offset) <= self.figures.high_watermark;
         (self.feed.has_flowed() || is_in_transaction)
-            && self.checkpoint.is_anchored()
+            && self.is_prepared()
             && self.tenure.assignment.is_current()
             && self.ledger.delivered() >= end
     }
@@ -110,18 +140,12 @@ impl Partition {
         assignment.report(|progress| *progress = Default::default());
     }
 
-    fn resume_at(&self, max_ranges: usize) -> Resume {
-        let resume = self.ledger.resume_at(max_ranges);
-        match self.cut {
-            Some(cut) if cut.offset < resume.position.offset => Resume::at(cut),
-            Some(_) => Resume::at(resume.position),
-            None => resume,
-        }
-    }
-
     /// What the group should have now.
     pub(super) fn commit(&self, format: Format) -> Option<Commit> {
-        let resume = self.resume_at(format.max_ranges());
+        let resume = match self.custody.promised() {
+            Some(promised) => promised.clone(),
+            None => resume_at(&self.ledger, self.cut, format.max_ranges()),
+        };
         self.checkpoint.commit(&self.id, resume, format)
     }
 
@@ -148,7 +172,8 @@ impl Partition {
             return cx.wake_soon();
         }
         self.end_tenure();
-        let resume = self.resume_at(if options.remember_acks { usize::MAX } else { 0 });
+        let max_ranges = if options.remember_acks { usize::MAX } else { 0 };
+        let resume = resume_at(&self.ledger, self.cut, max_ranges);
         tracing::debug!(partition = %self.id, ?resume, "rewinding");
         let assignment = cx.assign(self.tenure.assignment.partition().clone());
         self.tenure = Tenure::new(assignment, self.tenure.role.clone());
@@ -244,7 +269,9 @@ impl Partition {
             self.figures.is_drained()
         } else {
             // Retries that are not due must not hold windows open for their whole delay.
-            self.tenure.role.kind == Kind::Retry && !self.tenure.is_held_back()
+            self.tenure.role.kind == Kind::Retry
+                && !self.tenure.is_held_back()
+                && !self.custody.is_preparing()
         };
         let supply = if is_drained && self.figures.is_flowing {
             Supply::Drained
@@ -273,6 +300,15 @@ impl Partition {
     }
 }
 
+fn resume_at(ledger: &Ledger, cut: Option<Position>, max_ranges: usize) -> Resume {
+    let resume = ledger.resume_at(max_ranges);
+    match cut {
+        Some(cut) if cut.offset < resume.position.offset => Resume::at(cut),
+        Some(_) => Resume::at(resume.position),
+        None => resume,
+    }
+}
+
 /// The assigned partitions, sorted.
 #[derive(Default)]
 pub(super) struct Partitions(Vec<Partition>);
@@ -290,11 +326,32 @@ impl Partitions {
         self.search(id).ok().map(|at| &mut self.0[at])
     }
 
-    pub(super) fn insert(&mut self, partition: Partition) {
-        match self.search(&partition.id) {
-            Ok(at) => std::mem::replace(&mut self.0[at], partition).end_tenure(),
-            Err(at) => self.0.insert(at, partition),
+    pub(super) fn begin(&mut self, start: Start, format: Format, cx: &mut Context) {
+        let at = self.search(&start.partition);
+        if let Ok(at) = at {
+            self.0.remove(at).end(cx);
         }
+        let (Ok(at) | Err(at)) = at;
+        self.0.insert(at, Partition::new(start, format, cx));
+    }
+
+    pub(super) fn hook_ended(&mut self, ticket: Ticket, end: HookEnd, cx: &mut Context) {
+        cx.hooks.ended(ticket);
+        if let Some(held) = self.iter_mut().find(|held| held.custody.awaits(ticket)) {
+            held.custody.hook_ended(&held.id, &end, cx);
+        }
+        if let HookEnd::Failed(error) = end {
+            cx.fail_with(error);
+        }
+    }
+
+    /// Cancels the work of those that leave. Returns whether their revoke hooks are over.
+    pub(super) fn part(&mut self, terms: Terms, cx: &mut Context) -> bool {
+        let mut is_over = true;
+        for held in self.iter_mut().filter(|held| held.is_leaving()) {
+            is_over &= held.part(terms, cx);
+        }
+        is_over
     }
 
     pub(super) fn as_mut_slice(&mut self) -> &mut [Partition] {
@@ -325,12 +382,12 @@ impl Partitions {
         }
     }
 
-    pub(super) fn remove_leaving(&mut self) {
-        self.leaving().for_each(Partition::end_tenure);
-        self.0.retain(|held| !held.is_leaving());
+    pub(super) fn remove_leaving(&mut self, cx: &mut Context) {
+        let leaving = self.0.extract_if(.., |held| held.is_leaving());
+        leaving.for_each(|held| held.end(cx));
     }
 
-    pub(super) fn abandon_all(&mut self) {
-        self.0.drain(..).for_each(|held| held.end_tenure());
+    pub(super) fn abandon_all(&mut self, cx: &mut Context) {
+        self.0.drain(..).for_each(|held| held.end(cx));
     }
 }

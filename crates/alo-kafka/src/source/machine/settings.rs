@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use alo::{Live, Rate};
 
+use super::custody::HookSet;
 use super::subscription::Subscription;
 pub(crate) use crate::client::Reset;
 
@@ -11,6 +12,9 @@ pub(crate) struct Settings {
     pub(crate) subscription: Subscription,
     pub(crate) options: Options,
     pub(crate) reset: Reset,
+    /// Where a new group begins, whatever `reset` says, in milliseconds since 1970.
+    pub(crate) start_time: Option<i64>,
+    pub(crate) hooks: HookSet,
     /// How often the topics are looked up.
     pub(crate) refresh_interval: Duration,
     /// Whether the member is static under the classic protocol, so that the broker gives it its old
@@ -40,6 +44,8 @@ impl Settings {
                 commit_interval: Duration::from_secs(1),
             },
             reset,
+            start_time: None,
+            hooks: HookSet::default(),
             refresh_interval: Duration::from_secs(30),
             keeps_assignment: false,
             group: "group".to_owned(),

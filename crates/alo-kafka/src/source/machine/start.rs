@@ -30,6 +30,8 @@ pub(super) enum Basis {
     Added,
     /// The group is new to the topic.
     NewGroup(Reset),
+    /// The same, and it has been told at which time to begin.
+    Timed(i64),
 }
 
 /// A start whose position may yet depend on an edge of the log.
@@ -126,7 +128,7 @@ impl<'a> History<'a> {
             None if self.has_stale => Basis::Replaced,
             None if is_added => Basis::Added,
             None if settings.subscription.role(&partition.topic).is_main() => {
-                Basis::NewGroup(settings.reset)
+                (settings.start_time).map_or(Basis::NewGroup(settings.reset), Basis::Timed)
             }
             // A retry's original is committed, so it must not be skipped, nor be cause to fail.
             None => Basis::NewGroup(Reset::Earliest),
@@ -188,6 +190,7 @@ impl Plan {
             Basis::Stamped if position.epoch >= 0 => None,
             Basis::Stamped | Basis::Unstamped => (position.offset > 0).then_some(Edge::End),
             Basis::NewGroup(Reset::Latest) => Some(Edge::End),
+            Basis::Timed(millis) => Some(Edge::Time(millis)),
             _ => Some(Edge::Start),
         }
     }

@@ -11,6 +11,7 @@ mod cluster;
 mod faults;
 mod fetcher;
 mod group;
+mod hooks;
 mod log;
 mod native;
 mod tests;
@@ -30,7 +31,7 @@ use self::faults::{LogFault, WorkerFault};
 use self::group::Protocol;
 use self::worker::{Deployment, Worker};
 use crate::client::{Commit, Position};
-use crate::source::machine::Reset;
+use crate::source::machine::{HookSet, Reset};
 
 const ROUNDS_OF_STORM: usize = 70;
 
@@ -77,6 +78,10 @@ impl Simulation {
             is_static: rng.u8(..3) == 0,
             remember_acks: rng.bool(),
             skip_nacks: rng.bool(),
+            hooks: HookSet {
+                assign: rng.u8(..3) == 0,
+                revoke: rng.u8(..3) == 0,
+            },
             until_caught_up: false,
         };
         // A group that may not reset begins with offsets that were set by hand.

@@ -14,6 +14,7 @@ use alo::{Alo, AloStream, Control, Error, Message};
 use super::client::Client;
 use super::cluster::{Asker, Cluster};
 use super::group::Protocol;
+use super::hooks::Hooks;
 use super::log::Log;
 use crate::Record;
 use crate::client::Hybrid;
@@ -21,7 +22,7 @@ use crate::client::PartitionId;
 use crate::source::acks::Member;
 use crate::source::driver::Driver;
 use crate::source::handoff::Handoff;
-use crate::source::machine::{CatchUp, Ending, Machine, Reset, Role, Settings, Time};
+use crate::source::machine::{CatchUp, Ending, HookSet, Machine, Reset, Role, Settings, Time};
 use crate::source::policy::Policy;
 use crate::source::stream::{KafkaSource, Reader};
 
@@ -37,6 +38,7 @@ pub(super) struct Deployment {
     pub(super) is_static: bool,
     pub(super) remember_acks: bool,
     pub(super) skip_nacks: bool,
+    pub(super) hooks: HookSet,
     pub(super) until_caught_up: bool,
 }
 
@@ -44,7 +46,7 @@ pub(super) struct Worker {
     number: usize,
     cluster: Rc<RefCell<Cluster>>,
     pub(super) deployment: Deployment,
-    driver: Driver<Hybrid<Client>>,
+    driver: Driver<Hybrid<Client>, Hooks>,
     source: KafkaSource,
     pub(super) control: Control,
     /// With whether a handler has started on each.
@@ -74,8 +76,10 @@ impl Worker {
         settings.keeps_assignment =
             deployment.is_static && cluster.group.protocol != Protocol::Consumer;
         settings.refresh_interval = Duration::from_secs(cluster.rng.u64(1..6));
+        settings.hooks = deployment.hooks;
         settings.options.remember_acks = deployment.remember_acks;
-        settings.options.revoke_grace = Duration::from_millis(cluster.rng.u64(..2000));
+        settings.options.revoke_grace =
+            Duration::from_millis(cluster.rng.u64(..2000).max(deployment.hooks.revoke.into()));
         settings.options.commit_interval = Duration::from_millis(cluster.rng.u64(1..1500));
 
         let now = time(began, &cluster);
@@ -120,6 +124,7 @@ impl Worker {
             driver: Driver {
                 client: Client::hybrid(shared, number, deployment.is_static, asker),
                 machine: Machine::new(settings, link, &topics, catch_up, now),
+                hooks: Hooks::new(deployment.hooks, shared),
                 member,
                 handoff,
                 writer: None,
@@ -160,7 +165,10 @@ impl Worker {
             }
         });
         match self.driver.step(ending, now) {
-            ControlFlow::Break(finish) => Some(self.control.failure().map_or(finish.result, Err)),
+            ControlFlow::Break(finish) => {
+                self.driver.hooks.assert_all_revoked();
+                Some(self.control.failure().map_or(finish.result, Err))
+            }
             ControlFlow::Continue(_) => {
                 let is_late = ending.and_then(|it| it.deadline) < Some(now.steady);
                 assert!(
@@ -190,6 +198,11 @@ impl Worker {
                 "a record of {topic}, which it does not subscribe to"
             );
             let partition = PartitionId::new(topic, message.value().partition());
+            let has_state = self.driver.hooks.has_state_of(&partition);
+            assert!(
+                has_state,
+                "a record of {partition}, ahead of its assign hook"
+            );
             let has_start = cluster.group.commits.contains_key(&partition);
             // The broker deletes a topic's commits with it.
             assert!(

@@ -1,0 +1,228 @@
+//! When the user's assign and revoke hooks are called, and what waits for them.
+//!
+//! They run elsewhere, so only records and commits wait for them, and the group never does for
+//! longer than a revoke's grace period.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use alo::{Error, ErrorKind};
+
+use super::context::{Command, Context};
+use super::ledger::Resume;
+use crate::client::{PartitionId, Ticket};
+
+/// How often to say that an assign hook still runs.
+const WARN_EVERY: Duration = Duration::from_secs(10);
+
+/// Which hooks the user has given.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct HookSet {
+    pub(crate) assign: bool,
+    pub(crate) revoke: bool,
+}
+
+/// A partition's calls must run one after the other. Each is answered with a [`HookEnd`].
+#[derive(Debug)]
+pub(crate) struct HookCall {
+    pub(crate) ticket: Ticket,
+    pub(crate) partition: PartitionId,
+    pub(crate) offset: i64,
+    pub(crate) kind: HookKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HookKind {
+    Assign,
+    /// It cancels the partition's assign hook, and is cancelled itself unless it ends in time.
+    Revoke {
+        is_lost: bool,
+        within: Duration,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum HookEnd {
+    Done,
+    Failed(Error),
+    Cancelled,
+}
+
+/// How far one partition is with its hooks.
+#[derive(Clone, Debug)]
+pub(super) enum Custody {
+    /// The assign hook runs.
+    Preparing(Ticket),
+    Ready,
+    /// The revoke hook runs. It has been told this commit, to which later acks must not add.
+    Parting(Ticket, Resume, Instant),
+    Parted(Resume),
+    /// The user's state was not saved, so no more progress is committed.
+    Forfeited,
+    /// There is nothing to save, or no hook to do it.
+    Gone,
+}
+
+impl Custody {
+    pub(super) fn begin(partition: &PartitionId, offset: i64, cx: &mut Context) -> Self {
+        if !cx.settings.hooks.assign {
+            return Self::Ready;
+        }
+        let ticket = call(partition, offset, HookKind::Assign, cx);
+        let call = Running::Assign(partition.clone(), cx.steady() + WARN_EVERY);
+        cx.hooks.0.insert(ticket, call);
+        Self::Preparing(ticket)
+    }
+
+    pub(super) fn is_preparing(&self) -> bool {
+        matches!(self, Self::Preparing(_))
+    }
+
+    pub(super) fn withholds_progress(&self) -> bool {
+        matches!(self, Self::Parting(..) | Self::Forfeited)
+    }
+
+    /// The commit, once the revoke hook has been told it.
+    pub(super) fn promised(&self) -> Option<&Resume> {
+        match self {
+            Self::Parting(_, resume, _) | Self::Parted(resume) => Some(resume),
+            _ => None,
+        }
+    }
+
+    /// Calls the revoke hook, unless that has been done. Returns whether there is no more to wait for.
+    pub(super) fn part(
+        &mut self,
+        partition: &PartitionId,
+        resume: impl FnOnce() -> Resume,
+        terms: Terms,
+        cx: &mut Context,
+    ) -> bool {
+        let HookSet { assign, revoke } = cx.settings.hooks;
+        match *self {
+            Self::Preparing(_) | Self::Ready if assign || revoke => {
+                if let Self::Preparing(ticket) = self {
+                    cx.hooks.0.remove(ticket);
+                }
+                // Half-loaded state must not be saved over the whole.
+                let is_lost = terms.is_lost || self.is_preparing();
+                let (resume, within) = (resume(), terms.within);
+                let kind = HookKind::Revoke { is_lost, within };
+                let ticket = call(partition, resume.position.offset, kind, cx);
+                let by = cx.steady() + within;
+                if revoke {
+                    cx.hooks.0.insert(ticket, Running::Revoke(by));
+                }
+                *self = match *self {
+                    Self::Ready if revoke && is_lost => Self::Forfeited,
+                    Self::Ready if revoke => Self::Parting(ticket, resume, by),
+                    _ => Self::Gone,
+                };
+            }
+            Self::Parting(..) if terms.is_lost => *self = Self::Forfeited,
+            Self::Parting(.., by) if by <= cx.steady() || terms.within.is_zero() => {
+                self.give_up(partition, cx)
+            }
+            _ => {}
+        }
+        !matches!(self, Self::Parting(..))
+    }
+
+    pub(super) fn awaits(&self, ended: Ticket) -> bool {
+        matches!(self, Self::Preparing(ticket) | Self::Parting(ticket, ..) if *ticket == ended)
+    }
+
+    /// The hook that it [`awaits`](Self::awaits) has ended. A failure has been reported.
+    pub(super) fn hook_ended(&mut self, partition: &PartitionId, end: &HookEnd, cx: &mut Context) {
+        match (&*self, end) {
+            (Self::Preparing(_), HookEnd::Done) => *self = Self::Ready,
+            (Self::Preparing(_), HookEnd::Cancelled) => {
+                cx.fail(format!(
+                    "the runtime dropped the assign hook of {partition}"
+                ));
+            }
+            (Self::Parting(_, resume, _), HookEnd::Done) => *self = Self::Parted(resume.clone()),
+            (Self::Parting(..), HookEnd::Failed(_)) => *self = Self::Forfeited,
+            (Self::Parting(..), HookEnd::Cancelled) => self.give_up(partition, cx),
+            _ => {}
+        }
+    }
+
+    fn give_up(&mut self, partition: &PartitionId, cx: &mut Context) {
+        *self = Self::Forfeited;
+        let text = format!("the revoke hook of {partition} did not end in time");
+        tracing::warn!("{text}: what was finished since the last commit will be repeated");
+        if cx.is_ending() {
+            cx.fail_with(Error::new(ErrorKind::Commit, text));
+        }
+    }
+}
+
+/// How partitions leave.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub(super) is_lost: bool,
+    /// How long a revoke hook that begins now may take. Zero also ends the wait for any that runs.
+    pub(super) within: Duration,
+}
+
+impl Terms {
+    pub(super) fn new(is_lost: bool, within: Duration) -> Self {
+        // The clock cannot add just any duration, and no group waits for this long.
+        let within = within.min(Duration::from_hours(24 * 365));
+        Self { is_lost, within }
+    }
+
+    pub(super) fn lost(cx: &Context) -> Self {
+        Self::new(true, cx.settings.options.revoke_grace)
+    }
+}
+
+fn call(partition: &PartitionId, offset: i64, kind: HookKind, cx: &mut Context) -> Ticket {
+    let (ticket, partition) = (cx.ticket(), partition.clone());
+    cx.command(Command::Hook(HookCall {
+        ticket,
+        partition,
+        offset,
+        kind,
+    }));
+    ticket
+}
+
+enum Running {
+    /// With when to warn of it.
+    Assign(PartitionId, Instant),
+    /// With when it is cancelled.
+    Revoke(Instant),
+}
+
+/// The hooks that run, also those of partitions that are gone.
+#[derive(Default)]
+pub(super) struct RunningHooks(BTreeMap<Ticket, Running>);
+
+impl RunningHooks {
+    pub(super) fn ended(&mut self, ticket: Ticket) {
+        self.0.remove(&ticket);
+    }
+
+    pub(super) fn kinds(&self) -> HookSet {
+        let is_assign = |call: &Running| matches!(call, Running::Assign(..));
+        HookSet {
+            assign: self.0.values().any(is_assign),
+            revoke: !self.0.values().all(is_assign),
+        }
+    }
+
+    pub(super) fn tick(&mut self, now: Instant) {
+        self.0.retain(|_, call| match call {
+            Running::Assign(partition, warn_at) => {
+                if *warn_at <= now {
+                    *warn_at = now + WARN_EVERY;
+                    tracing::warn!(%partition, "records wait for the partition's assign hook");
+                }
+                true
+            }
+            Running::Revoke(by) => now < *by,
+        });
+    }
+}
