@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use alo::adapter::{Assignment, Link};
 use alo::{Error, ErrorKind};
 
-use super::custody::{HookCall, RunningHooks};
+use super::hook_calls::{HookCall, RunningHooks};
 use super::settings::Settings;
 use super::tenure::Run;
 use crate::client::{Query, Request, Ticket};

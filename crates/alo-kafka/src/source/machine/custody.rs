@@ -3,50 +3,14 @@
 //! They run elsewhere, so only records and commits wait for them, and the group never does for
 //! longer than a revoke's grace period.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use alo::{Error, ErrorKind};
 
 use super::context::{Command, Context};
+use super::hook_calls::{HookCall, HookEnd, HookKind, HookSet};
 use super::ledger::Resume;
 use crate::client::{PartitionId, Ticket};
-
-/// How often to say that an assign hook still runs.
-const WARN_EVERY: Duration = Duration::from_secs(10);
-
-/// Which hooks the user has given.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct HookSet {
-    pub(crate) assign: bool,
-    pub(crate) revoke: bool,
-}
-
-/// A partition's calls must run one after the other. Each is answered with a [`HookEnd`].
-#[derive(Debug)]
-pub(crate) struct HookCall {
-    pub(crate) ticket: Ticket,
-    pub(crate) partition: PartitionId,
-    pub(crate) offset: i64,
-    pub(crate) kind: HookKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum HookKind {
-    Assign,
-    /// It cancels the partition's assign hook, and is cancelled itself unless it ends in time.
-    Revoke {
-        is_lost: bool,
-        within: Duration,
-    },
-}
-
-#[derive(Debug)]
-pub(crate) enum HookEnd {
-    Done,
-    Failed(Error),
-    Cancelled,
-}
 
 /// How far one partition is with its hooks.
 #[derive(Clone, Debug)]
@@ -69,8 +33,7 @@ impl Custody {
             return Self::Ready;
         }
         let ticket = call(partition, offset, HookKind::Assign, cx);
-        let call = Running::Assign(partition.clone(), cx.steady() + WARN_EVERY);
-        cx.hooks.0.insert(ticket, call);
+        cx.hooks.assigning(ticket, partition.clone(), cx.now.steady);
         Self::Preparing(ticket)
     }
 
@@ -102,7 +65,7 @@ impl Custody {
         match *self {
             Self::Preparing(_) | Self::Ready if assign || revoke => {
                 if let Self::Preparing(ticket) = self {
-                    cx.hooks.0.remove(ticket);
+                    cx.hooks.ended(*ticket);
                 }
                 // Half-loaded state must not be saved over the whole.
                 let is_lost = terms.is_lost || self.is_preparing();
@@ -111,7 +74,7 @@ impl Custody {
                 let ticket = call(partition, resume.position.offset, kind, cx);
                 let by = cx.steady() + within;
                 if revoke {
-                    cx.hooks.0.insert(ticket, Running::Revoke(by));
+                    cx.hooks.revoking(ticket, by);
                 }
                 *self = match *self {
                     Self::Ready if revoke && is_lost => Self::Forfeited,
@@ -187,42 +150,4 @@ fn call(partition: &PartitionId, offset: i64, kind: HookKind, cx: &mut Context) 
         kind,
     }));
     ticket
-}
-
-enum Running {
-    /// With when to warn of it.
-    Assign(PartitionId, Instant),
-    /// With when it is cancelled.
-    Revoke(Instant),
-}
-
-/// The hooks that run, also those of partitions that are gone.
-#[derive(Default)]
-pub(super) struct RunningHooks(BTreeMap<Ticket, Running>);
-
-impl RunningHooks {
-    pub(super) fn ended(&mut self, ticket: Ticket) {
-        self.0.remove(&ticket);
-    }
-
-    pub(super) fn kinds(&self) -> HookSet {
-        let is_assign = |call: &Running| matches!(call, Running::Assign(..));
-        HookSet {
-            assign: self.0.values().any(is_assign),
-            revoke: !self.0.values().all(is_assign),
-        }
-    }
-
-    pub(super) fn tick(&mut self, now: Instant) {
-        self.0.retain(|_, call| match call {
-            Running::Assign(partition, warn_at) => {
-                if *warn_at <= now {
-                    *warn_at = now + WARN_EVERY;
-                    tracing::warn!(%partition, "records wait for the partition's assign hook");
-                }
-                true
-            }
-            Running::Revoke(by) => now < *by,
-        });
-    }
 }

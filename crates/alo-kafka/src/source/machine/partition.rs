@@ -8,9 +8,10 @@ use alo::adapter::Supply;
 
 use super::checkpoint::{Checkpoint, Format};
 use super::context::Context;
-use super::custody::{Custody, HookEnd, Terms};
+use super::custody::{Custody, Terms};
 use super::feed::{Continuity, Feed};
 use super::figures::Figures;
+use super::hook_calls::HookEnd;
 use super::ledger::{Ledger, Resume};
 use super::metadata::MAX_BYTES;
 use super::slots::Slots;

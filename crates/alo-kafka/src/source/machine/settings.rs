@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use alo::{Live, Rate};
 
-use super::custody::HookSet;
+use super::hook_calls::HookSet;
 use super::subscription::Subscription;
 pub(crate) use crate::client::Reset;
 
