@@ -90,7 +90,7 @@ async fn records_keep_the_order_of_the_calls_through_a_full_queue_whichever_is_a
 #[ignore = "needs Kafka"]
 async fn closing_flushes_sends_whose_futures_were_dropped_and_says_which_failed() {
     let scene = Scene::new(1, 0).await;
-    let producer = producer(&scene, &[("linger.ms", "300")]).await;
+    let producer = producer(&scene, &[("linger.ms", "200000")]).await;
     drop(producer.send(numbered(&scene, 0)));
     drop(producer.send(numbered(&scene, 1).partition(9)));
     drop(producer.send(numbered(&scene, 2)));
@@ -110,7 +110,7 @@ fn what_was_sent_is_written_after_the_last_clone_and_its_runtime_are_gone() {
     let runtime = || tokio::runtime::Runtime::new().unwrap();
     let (scene, send) = runtime().block_on(async {
         let scene = Scene::new(1, 0).await;
-        let producer = producer(&scene, &[("linger.ms", "300")]).await;
+        let producer = producer(&scene, &[("linger.ms", "200000")]).await;
         drop(producer.send(numbered(&scene, 0)));
         let send = producer.send(numbered(&scene, 1));
         (scene, send)

@@ -20,6 +20,10 @@ impl Transport for KafkaTransport {
         record.replace_header(name, value.to_vec());
     }
 
+    fn hurry(sink: &mut KafkaSink) {
+        sink.hurry();
+    }
+
     async fn reconnect(&mut self) -> Result<KafkaSink, Error> {
         self.0.clone().connect().await
     }

@@ -72,6 +72,12 @@ impl KafkaSink {
         (size(self.bound.records), size(self.bound.bytes))
     }
 
+    /// From now on no record waits for `linger.ms`.
+    pub(crate) fn hurry(&self) {
+        self.shared.is_hurried.store(true, Ordering::Relaxed);
+        self.shared.doorbell.ring();
+    }
+
     /// `start_send` for a producer.
     pub(crate) fn start_send_for(
         &mut self,

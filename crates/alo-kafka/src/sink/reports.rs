@@ -17,6 +17,8 @@ use crate::{Receipt, background};
 
 /// How long records gather on the stage while they keep coming.
 const GATHER: Duration = Duration::from_millis(1);
+/// How long the client is hurried at a time. No report is served meanwhile.
+const HURRY: Duration = Duration::from_millis(5);
 
 pub(super) struct Reports {
     producer: Producer<Unconfirmed>,
@@ -52,6 +54,10 @@ impl Reports {
                     self.producer.purge();
                     self.squeezer.purge();
                     Duration::from_millis(20)
+                }
+                None if shared.is_hurried.load(Ordering::Relaxed) => {
+                    self.producer.hurry(HURRY);
+                    GATHER
                 }
                 None if shared.intake.keep_attending(was_busy) => {
                     self.count_partitions().min(GATHER)

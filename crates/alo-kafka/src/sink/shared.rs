@@ -41,6 +41,8 @@ pub(super) struct Shared {
     settled_bytes: AtomicU64,
     /// Set once the client can write no more.
     pub(super) failure: OnceLock<Error>,
+    /// Set once a producer is closing, so that no record lingers for later ones.
+    pub(super) is_hurried: AtomicBool,
     /// Set by the sink when it is gone: how many messages will have been settled in all.
     pub(super) total: OnceLock<u64>,
     /// Set once the client is destroyed, or that has taken too long.
@@ -65,6 +67,7 @@ impl Shared {
             settled_records: AtomicU64::new(0),
             settled_bytes: AtomicU64::new(0),
             failure: OnceLock::new(),
+            is_hurried: AtomicBool::new(false),
             total: OnceLock::new(),
             finished: AtomicBool::new(false),
             waker: AtomicWaker::new(),

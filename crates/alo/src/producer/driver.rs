@@ -37,6 +37,12 @@ pub trait Transport: Send + 'static {
     /// Sets a header that carries a trace, in place of any of that name.
     fn set_header(outgoing: &mut Self::Outgoing, name: &str, value: &[u8]);
 
+    /// Called once the producer is closing, perhaps many times: `sink` should hold no message back
+    /// in the hope of more.
+    fn hurry(sink: &mut Self::Sink) {
+        let _ = sink;
+    }
+
     /// Makes a sink in place of one that has failed. An error fails the sends that wait for it.
     fn reconnect(&mut self) -> impl Future<Output = Result<Self::Sink, Error>> + Send;
 
@@ -123,7 +129,12 @@ impl<T: Transport> Driver<T> {
     fn poll_feed(&mut self, cx: &mut Context<'_>, sink: &mut T::Sink) -> Poll<Result<(), Error>> {
         let failed = |error| Error::wrap(ErrorKind::Sink, error);
         for _ in 0..BUDGET {
-            match self.queue.poll_work(cx) {
+            let work = self.queue.poll_work(cx);
+            // Asked after the waker is set, so that a close is never missed.
+            if work != Poll::Ready(true) && !self.queue.is_open() {
+                T::hurry(sink);
+            }
+            match work {
                 Poll::Ready(true) => ready!(sink.poll_ready_unpin(cx)).map_err(failed)?,
                 Poll::Ready(false) => return sink.poll_close_unpin(cx).map_err(failed),
                 Poll::Pending => {

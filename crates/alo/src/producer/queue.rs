@@ -143,6 +143,10 @@ impl<M, R> Queue<M, R> {
         woken.into_iter().for_each(Waker::wake);
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.state.lock().is_open
+    }
+
     pub(super) fn begin_close(&self) {
         let mut state = self.state.lock();
         state.is_open = false;

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::bindings::{self as rd, rd_kafka_vtype_t::*};
@@ -15,8 +16,8 @@ use rdkafka::types::{RDKafkaRespErr, RDKafkaType};
 use self::destination::Destination;
 use self::tokens::Tokens;
 use super::client::Client;
-use super::owned;
 use super::queue::{Notice, Queue};
+use super::{millis, owned};
 use crate::Receipt;
 use crate::background::Doorbell;
 use crate::client::{Code, Failure};
@@ -196,6 +197,13 @@ impl<T: Send> Producer<T> {
             );
         }
         Some(Notice::Other)
+    }
+
+    /// Has the client send without lingering, for `time` or until its queue is empty.
+    pub(crate) fn hurry(&self, time: Duration) {
+        // SAFETY: the client is live. Its reports are events, so this serves none, and it returns
+        // only the client's own codes.
+        unsafe { rd::rd_kafka_flush(self.client.ptr(), millis(time)) };
     }
 
     /// Gives up on every record that is not confirmed. Their reports follow.
