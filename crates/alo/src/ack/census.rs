@@ -31,11 +31,6 @@ struct Streak {
 }
 
 impl Census {
-    /// One that counts from the start, for acks that are out of their owner's reach.
-    pub(crate) fn counting() -> Self {
-        Self(Counts::default().into())
-    }
-
     /// `all` gives the acks that are there now. It is called only if they have not been counted.
     pub(crate) fn includes<'a, I>(&self, assignment: &Assignment, all: impl FnOnce() -> I) -> bool
     where

@@ -86,6 +86,13 @@ impl Ack {
         Self::to(Target::Derived(None), None)
     }
 
+    /// An ack with this one's origin, context and standing, whose outcome goes nowhere. Work that
+    /// starts on it counts as work on this one's message.
+    pub(crate) fn shadow(&self) -> Self {
+        let node = Node::once(Lineage::of(self), drop);
+        Self::derived(node, self.context.clone(), false)
+    }
+
     pub(crate) fn with_callbacks(
         on_ack: impl FnOnce() + Send + 'static,
         on_nack: impl FnOnce(Error) + Send + 'static,

@@ -79,6 +79,10 @@ async fn boxed_errors_and_static_strs_pass_every_operator_in_a_task_and_all_are_
             .flat_map_stream(|m| futures::stream::iter([m]).fuse())
             .process(1, boxed_error)
             .process_ordered(1, boxed_error)
+            .publish(Collector::<&str>::new().producer(drop), |m| {
+                Ok::<_, BoxError>(*m)
+            })
+            .map(|(m, ())| m)
             .branch(Route::<_, &str>::Take, |all| all.process(1, boxed_error))
             .branch(Route::<_, &str>::Pass, |none| none)
             .otherwise(|none| none.process_ordered(1, boxed_error))

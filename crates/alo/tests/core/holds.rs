@@ -13,7 +13,7 @@ type Stream = BoxAloStream<'static, u32>;
 type Stage = fn(Stream) -> Stream;
 
 /// Each keeps a message for ten seconds or more, and reads on meanwhile.
-const STAGES: [(&str, Stage); 11] = [
+const STAGES: [(&str, Stage); 12] = [
     ("batch", |s| {
         s.batch(9_999, secs(10)).map(|batch| batch[0]).boxed()
     }),
@@ -69,6 +69,16 @@ const STAGES: [(&str, Stage); 11] = [
             })
         });
         throttled.otherwise(|none| none)
+    }),
+    ("publish", |s| {
+        let broker = Collector::<u32>::new();
+        broker.hold(9_999);
+        let producer = broker.producer(drop);
+        tokio::spawn(async move {
+            sleep(secs(10)).await;
+            broker.resume();
+        });
+        s.publish(producer, |n| *n).map(|(n, ())| n).boxed()
     }),
 ];
 
@@ -187,7 +197,7 @@ async fn a_compaction_holds_the_winner_and_not_the_loser() {
 
 #[tokio::test(start_paused = true)]
 async fn results_are_held_until_the_next_stage_takes_them() {
-    for (name, stage) in [STAGES[4], STAGES[7], STAGES[8]] {
+    for (name, stage) in [STAGES[4], STAGES[7], STAGES[8], STAGES[11]] {
         let topic = open([1]);
         topic.send_to(1, 2);
         let source = topic.source();

@@ -54,6 +54,10 @@ async fn a_size_or_limit_of_zero_is_refused_by_name() {
         ("`capacity` of `process_ordered`", |s, n| {
             s.process_ordered(1, pass).capacity(n).boxed()
         }),
+        ("`capacity` of `publish`", |s, n| {
+            let producer = Collector::<()>::new().producer(drop);
+            s.publish(producer, |()| ()).capacity(n).map(drop).boxed()
+        }),
         ("`capacity` of a branch", |s, n| {
             s.branch(Route::Pass, |none| none)
                 .otherwise(|all| all.capacity(n))

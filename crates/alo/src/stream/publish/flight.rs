@@ -1,6 +1,7 @@
 //! The messages that `publish` has read and not passed on. The producer's side settles into it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
@@ -9,7 +10,7 @@ use crate::ack::Census;
 use crate::adapter::Assignment;
 use crate::producer::{Onlooker, Verdict};
 use crate::stream::sequence::{First, Place, Sequence};
-use crate::{Ack, Alo, Control, Outcome};
+use crate::{Ack, Alo, Control, Error, Outcome};
 
 /// A value's size is unknown, so that of what was written for it stands in.
 const MAX_BYTES: usize = 64 << 20;
@@ -26,10 +27,12 @@ struct State<U> {
     /// One for each place of the sequence, and their sum.
     sizes: VecDeque<usize>,
     bytes: usize,
-    /// The messages that are with the producer, also those whose places have been given up.
-    away: usize,
+    /// The acks of the messages that are with the producer, also if their places have been given up.
+    away: BTreeMap<u64, Ack>,
     census: Census,
-    /// The operator, for when none is away.
+    /// How many answers the producer owes, also for messages that have been recalled.
+    owed: usize,
+    /// The operator, for when it owes none.
     ending: Option<Waker>,
     shows_waiting: bool,
 }
@@ -40,8 +43,9 @@ impl<U> Flight<U> {
             sequence: Sequence::default(),
             sizes: VecDeque::new(),
             bytes: 0,
-            away: 0,
-            census: Census::counting(),
+            away: BTreeMap::new(),
+            census: Census::default(),
+            owed: 0,
             ending: None,
             shows_waiting: false,
         };
@@ -62,52 +66,68 @@ impl<U> Flight<U> {
     }
 
     /// Gives a message its place, and returns its number.
-    pub(super) fn depart(&self, ack: &Ack, size: usize) -> u64 {
+    pub(super) fn depart(&self, ack: Ack, size: usize) -> u64 {
         let mut state = self.state.lock();
         state.sizes.push_back(size);
         state.bytes += size;
-        state.away += 1;
-        state.census.enter([ack]);
-        state.sequence.push(ack)
+        state.owed += 1;
+        state.census.enter([&ack]);
+        let number = state.sequence.push(&ack);
+        state.away.insert(number, ack);
+        number
     }
 
-    /// A nack or a release is passed on before its place becomes a gap. So whoever finds the gap
-    /// also finds the failure or the rewind that came of it.
-    pub(super) fn land<R>(
-        &self,
-        number: u64,
-        ack: Ack,
-        verdict: Verdict<R>,
-        result: impl FnOnce(R) -> U,
-    ) {
-        let mut landing = Landing {
-            flight: self,
-            number,
-            gap: Some(Place::Gap),
-        };
+    /// Takes the producer's answer. `result` must not call a user's code.
+    pub(super) fn land<R>(&self, number: u64, verdict: Verdict<R>, result: impl FnOnce(R) -> U) {
+        let _answered = Answered(self, number);
         let mut state = self.state.lock();
+        let Some(ack) = state.away.remove(&number) else {
+            return;
+        };
         state.census.leave([&ack]);
         match verdict {
             Verdict::Written(receipt) => {
-                landing.gap = None;
                 let unwanted = (state.sequence).fill(number, Alo::from_parts(result(receipt), ack));
                 drop(state);
                 unwanted.into_iter().for_each(Alo::release);
             }
             Verdict::Refused(error) => {
                 drop(state);
-                ack.settle(Outcome::Nacked(error));
+                self.leave_out(number, ack, Outcome::Nacked(error));
             }
             Verdict::Unconfirmed(error) => {
                 drop(state);
-                landing.gap = Some(Place::Released);
                 // One that is not current was left unsent for that reason, or will come again anyway.
                 if ack.is_current() && !error.is_released() {
                     self.control.fail(error);
                 }
-                ack.release();
+                self.leave_out(number, ack, Outcome::Released);
             }
         }
+    }
+
+    /// Releases the messages that `pick` chooses, without waiting for their answers.
+    pub(super) fn recall(&self, pick: fn(&Ack) -> bool) {
+        let mut state = self.state.lock();
+        let recalled: Vec<_> = state.away.extract_if(.., |_, ack| pick(ack)).collect();
+        state.census.leave(recalled.iter().map(|(_, ack)| ack));
+        drop(state);
+        for (number, ack) in recalled {
+            self.leave_out(number, ack, Outcome::Released);
+        }
+    }
+
+    /// The outcome is passed on before the place becomes a gap. So whoever finds the gap also finds
+    /// the failure or the rewind that came of it.
+    fn leave_out(&self, number: u64, ack: Ack, outcome: Outcome) {
+        let is_released = matches!(outcome, Outcome::Released);
+        let settled = catch_unwind(AssertUnwindSafe(|| ack.settle(outcome)));
+        // A callback's panic is this pipeline's, and must not end a producer that others share.
+        if let Err(panic) = settled {
+            self.control.fail(Error::panicked(panic));
+        }
+        let operator = self.state.lock().sequence.skip(number, is_released);
+        operator.into_iter().for_each(Waker::wake);
     }
 
     pub(super) fn take_first(&self, operator: &Waker) -> First<U> {
@@ -125,10 +145,10 @@ impl<U> Flight<U> {
         results.into_iter().for_each(Alo::release);
     }
 
-    /// Ready once no message is with the producer.
+    /// Ready once the producer has answered for every message.
     pub(super) fn poll_landed(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.state.lock();
-        if state.away == 0 {
+        if state.owed == 0 {
             return Poll::Ready(());
         }
         state.ending = Some(cx.waker().clone());
@@ -137,7 +157,8 @@ impl<U> Flight<U> {
 
     pub(super) fn holds(&self, assignment: &Assignment) -> bool {
         let state = self.state.lock();
-        state.census.includes(assignment, std::iter::empty) || state.sequence.holds(assignment)
+        state.census.includes(assignment, || state.away.values())
+            || state.sequence.holds(assignment)
     }
 
     fn show_waiting(&self, is_waiting: bool) {
@@ -154,7 +175,7 @@ impl<U> Flight<U> {
 impl<U: Send> Onlooker for Flight<U> {
     fn producer_is_slow(&self, is_slow: bool) {
         let mut state = self.state.lock();
-        let is_waiting = is_slow && state.away > 0;
+        let is_waiting = is_slow && state.owed > 0;
         let was_waiting = std::mem::replace(&mut state.shows_waiting, is_waiting);
         drop(state);
         if is_waiting || was_waiting {
@@ -171,23 +192,15 @@ impl<U> Drop for Flight<U> {
     }
 }
 
-/// Ends a message's time away also if one of its callbacks panics.
-struct Landing<'a, U> {
-    flight: &'a Flight<U>,
-    number: u64,
-    /// What its place becomes, unless that has its result.
-    gap: Option<Place<U>>,
-}
+/// Counts the answer for a message, last of all, and wakes the operator if that concerns it.
+struct Answered<'a, U>(&'a Flight<U>, u64);
 
-impl<U> Drop for Landing<'_, U> {
+impl<U> Drop for Answered<'_, U> {
     fn drop(&mut self) {
-        let mut state = self.flight.state.lock();
-        let first = match &self.gap {
-            Some(gap) => (state.sequence).skip(self.number, matches!(gap, Place::Released)),
-            None => state.sequence.waiting_for(self.number),
-        };
-        state.away -= 1;
-        let is_last = state.away == 0;
+        let mut state = self.0.state.lock();
+        let first = state.sequence.waiting_for(self.1);
+        state.owed -= 1;
+        let is_last = state.owed == 0;
         let ending = state.ending.take_if(|_| is_last);
         drop(state);
         first.into_iter().chain(ending).for_each(Waker::wake);

@@ -1,7 +1,8 @@
 //! `publish`: each message goes through a producer, and on with its receipt.
 //!
-//! A message's ack travels with what is written for it, so the broker's sink sees whether it is
-//! current, and a refusal is a nack at once, whatever later stages do. `flight` keeps the order.
+//! A shadow of the message's ack travels with what is written for it, so the broker's sink sees
+//! whether it is current. The ack itself waits in the `flight`, where a refusal nacks it at once,
+//! whatever later stages do, and from where it can be released though the producer lives on.
 
 mod flight;
 
@@ -57,7 +58,7 @@ pub struct Publish<S, T, M, R, F> {
 
 debug_input!(Publish<S, T, M, R, F>);
 
-/// The operator's side of its producer. Dropping it releases the messages that only wait.
+/// The operator's side of its producer. Dropping it releases its messages.
 struct Outlet<T, M, R> {
     flight: Arc<Flight<(T, R)>>,
     queue: Arc<Queue<M, R>>,
@@ -106,10 +107,14 @@ impl<T: Send + 'static, M, R: Send + 'static> Outlet<T, M, R> {
     fn send(&mut self, value: T, outgoing: M, mut ack: Ack) {
         // The sink starts it. Until then it only waits.
         ack.park();
-        let number = self.flight.depart(&ack, (self.queue.size)(&outgoing));
+        let shadow = ack.shadow();
+        let number = self.flight.depart(ack, (self.queue.size)(&outgoing));
         let flight = Arc::clone(&self.flight);
-        let hear = move |ack, verdict| flight.land(number, ack, verdict, |r| (value, r));
-        self.waiting = self.queue.join(outgoing, ack, Box::new(hear));
+        let hear = move |shadow: Ack, verdict| {
+            shadow.release();
+            flight.land(number, verdict, |receipt| (value, receipt));
+        };
+        self.waiting = self.queue.join(outgoing, shadow, Box::new(hear));
     }
 }
 
@@ -117,6 +122,7 @@ impl<T, M, R> Drop for Outlet<T, M, R> {
     fn drop(&mut self) {
         self.withdraw(|_| true);
         self.flight.give_up(|_| true);
+        self.flight.recall(|_| true);
     }
 }
 
@@ -180,6 +186,7 @@ where
                 *this.halted |= this.input.has_failed();
                 outlet.withdraw(|ack| *this.halted || !ack.is_current());
                 outlet.flight.give_up(Place::is_stale);
+                outlet.flight.recall(Ack::is_cancelled);
             }
             match outlet.flight.take_first(cx.waker()) {
                 First::Nothing if this.input.has_ended() => {

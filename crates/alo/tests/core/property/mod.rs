@@ -175,7 +175,10 @@ async fn run(stages: Vec<Stage>, events: Vec<Event>, skip_nacks: bool, ending: E
     match task.await {
         Ok(Ok(())) => assert!(skip_nacks || topic.nacked().is_empty()),
         Ok(Err(error)) => {
-            let is_a_nack = matches!(error.kind(), ErrorKind::Handler | ErrorKind::Timeout);
+            let is_a_nack = matches!(
+                error.kind(),
+                ErrorKind::Handler | ErrorKind::Timeout | ErrorKind::Sink
+            );
             assert!(is_a_nack && !skip_nacks, "{error:?}");
         }
         Err(error) => assert!(error.is_cancelled(), "{error}"),

@@ -34,6 +34,7 @@ pub(super) enum Stage {
     Merge,
     Prioritize,
     ProcessOrdered,
+    Publish,
     /// Three branches, each with the stage at this place in `PLAIN`.
     Branch([usize; 3]),
 }
@@ -60,6 +61,7 @@ const PLAIN: &[Stage] = {
         Merge,
         Prioritize,
         ProcessOrdered,
+        Publish,
     ]
 };
 
@@ -195,6 +197,26 @@ impl Stage {
                     item
                 })
                 .boxed()
+            }
+            Self::Publish => {
+                let broker = Collector::<Item>::new();
+                broker.hold(4);
+                broker.fail_if(|item| verdict(*item).is_err());
+                let (producer, mut last) = (broker.producer(|position| position), None);
+                tokio::spawn(async move {
+                    loop {
+                        sleep(ms(3)).await;
+                        broker.confirm_next();
+                    }
+                });
+                s.publish(producer, |item| *item)
+                    .capacity(limit)
+                    .map(move |(item, position)| {
+                        let previous = last.replace(position);
+                        ledger.check(previous < last, "a receipt left out of order");
+                        item
+                    })
+                    .boxed()
             }
             Self::Branch([first, second, third]) => {
                 let take = |wanted| {
