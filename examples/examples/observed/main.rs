@@ -3,8 +3,6 @@
 //! It feeds itself on an in-process Kafka cluster. One order in fifty fails and is skipped.
 //! `RUST_LOG=alo=debug` shows how each message ends.
 
-mod http;
-
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -12,6 +10,9 @@ use alo::{Alo, AloStream, Control, Rate, State};
 use alo_examples::InProcessCluster;
 use alo_kafka::{Kafka, Outgoing};
 use anyhow::{Context, Result, ensure};
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use axum::{Json, Router};
 use clap::Parser;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use serde::{Deserialize, Serialize};
@@ -67,7 +68,7 @@ fn install_recorder() -> Result<PrometheusHandle> {
     Ok(metrics)
 }
 
-fn health(control: &Control) -> http::Response {
+fn health(control: &Control) -> (StatusCode, Json<serde_json::Value>) {
     let health = control.health();
     let body = serde_json::json!({
         "state": health.state().to_string(),
@@ -76,14 +77,22 @@ fn health(control: &Control) -> http::Response {
         "oldest_unsettled_seconds": health.oldest_unsettled().map(|age| age.as_secs_f64()),
         "error": health.error().map(ToString::to_string),
     });
-    http::Response {
-        status: match health.state() {
-            State::Failed | State::Stopped => "503 Service Unavailable",
-            _ => "200 OK",
-        },
-        content_type: "application/json",
-        body: format!("{body}\n"),
-    }
+    let status = match health.state() {
+        State::Failed | State::Stopped => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::OK,
+    };
+    (status, Json(body))
+}
+
+fn routes(metrics: PrometheusHandle, control: Control) -> Router {
+    let prometheus = [(header::CONTENT_TYPE, "text/plain; version=0.0.4")];
+    Router::new()
+        .route(
+            "/metrics",
+            get(move || async move { (prometheus, metrics.render()) }),
+        )
+        .route("/health", get(move || async move { health(&control) }))
+        .fallback((StatusCode::NOT_FOUND, "try /metrics or /health\n"))
 }
 
 // On one thread no message moves during a scrape, so the counts on each page add up exactly.
@@ -113,13 +122,9 @@ async fn main() -> Result<()> {
         .until(stop);
 
     println!("listening on http://{}", listener.local_addr()?);
-    tokio::spawn(http::serve(listener, move |path| match path {
-        "/metrics" => http::Response::text("200 OK", metrics.render()),
-        "/health" => health(&control),
-        _ => http::Response::text("404 Not Found", "try /metrics or /health\n"),
-    }));
     tokio::select! {
         ended = pipeline => Ok(ended?),
+        served = axum::serve(listener, routes(metrics, control)) => Ok(served?),
         fed = feed(&kafka) => fed,
     }
 }

@@ -7,7 +7,7 @@ use crate::{counts, total};
 /// The status code and the body.
 async fn get(address: &str, path: &str) -> (u16, String) {
     let mut server = TcpStream::connect(address).await.unwrap();
-    let request = format!("GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n");
+    let request = format!("GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
     server.write_all(request.as_bytes()).await.unwrap();
     let mut response = String::new();
     server.read_to_string(&mut response).await.unwrap();
