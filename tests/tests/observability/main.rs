@@ -3,6 +3,7 @@
 mod examples;
 mod metrics;
 mod names;
+mod producer;
 mod traces;
 
 /// The sum of the series of this name, on a Prometheus page, whose labels contain `label`.

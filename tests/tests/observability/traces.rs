@@ -11,10 +11,13 @@ use alo_kafka::Kafka;
 use alo_rabbitmq::{Queue, RabbitMq, Topology};
 use alo_tests::{KafkaWitness, PATIENCE, TestRecord, broker_env, eventually_some, unique};
 use opentelemetry::baggage::BaggageExt;
-use opentelemetry::trace::{SpanId, TraceId, TracerProvider};
+use opentelemetry::trace::{
+    SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TraceState, TracerProvider,
+};
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
 use tokio::time::timeout;
 use tracing::Instrument;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::prelude::*;
 
 static EXPORTER: LazyLock<InMemorySpanExporter> = LazyLock::new(|| {
@@ -256,4 +259,46 @@ async fn a_rabbitmq_retry_and_dead_letter_continue_the_trace() {
     let header = letter.value().header("traceparent");
     assert_eq!(header, Some(trace.header(retry).as_bytes()));
     letter.ack();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs Kafka and RabbitMQ"]
+async fn a_producer_carries_on_the_span_or_the_message_in_which_it_is_called() {
+    let (trace, witness) = (Trace::new(), KafkaWitness::shared());
+    let (topic, queue) = (witness.topic("orders", 1).await, unique("orders"));
+    let (kafka, rabbit) = (Kafka::new(witness.brokers()), rabbit(&[&queue]));
+    let web = rabbit.producer().decorate(OpenTelemetry::new());
+    let web = web.connect().await.unwrap();
+    let undecorated = kafka.producer().connect().await.unwrap();
+
+    let request = tracing::info_span!("request");
+    let caller = SpanContext::new(
+        trace.0,
+        PRODUCER,
+        TraceFlags::SAMPLED,
+        true,
+        TraceState::NONE,
+    );
+    let caller = opentelemetry::Context::new().with_remote_span_context(caller);
+    request.set_parent(caller).unwrap();
+    let order = alo_rabbitmq::Outgoing::to_queue(&queue);
+    let send = request.in_scope(|| web.send(order));
+    drop(request);
+    timeout(PATIENCE, send).await.unwrap().unwrap();
+
+    let record = alo_kafka::Outgoing::to(&topic);
+    let (by_hand, copy) = (undecorated.clone(), record.clone());
+    let source = rabbit.source(&queue).until_caught_up().connect().await;
+    let pipeline = (source.unwrap().decorate(OpenTelemetry::new()))
+        .process(1, move |_| by_hand.send(copy.clone()))
+        .publish(undecorated, |_| record.clone())
+        .map(drop)
+        .run();
+    timeout(PATIENCE, pipeline).await.unwrap().unwrap();
+
+    let ([request], [delivery]) = (trace.spans("request").await, trace.spans("process").await);
+    assert_eq!(delivery.parent_span_id, id(&request));
+    let (stored, expected) = (witness.read(&topic).await, trace.header(id(&delivery)));
+    let headers: Vec<_> = stored.iter().map(|it| it.header("traceparent")).collect();
+    assert_eq!(headers, [Some(&*expected); 2]);
 }

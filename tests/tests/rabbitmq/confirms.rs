@@ -84,6 +84,27 @@ async fn a_sink_whose_confirm_never_comes_fails_and_settles_nothing() {
 
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
+async fn a_confirm_that_never_comes_fails_the_send_and_the_pipeline_but_not_the_producer() {
+    let (witness, rabbit, stuck) = filled("quorum", 0).await;
+    let sound = witness.queue("classic").await;
+    let producer = rabbit.confirm_timeout(TIMEOUT).producer().connect().await;
+    let (producer, rows) = (producer.unwrap(), Topic::of([7]));
+    set_running(&stuck, false).await;
+    let send = producer.send(numbered(&stuck, 0));
+    let source = rows.source().skip_nacks();
+    let published = source.publish(producer.clone(), |n| numbered(&stuck, *n));
+    let (sent, ran) = soon(futures::future::join(send, published.map(drop).run())).await;
+    set_running(&stuck, true).await;
+    for error in [sent.unwrap_err(), ran.unwrap_err()] {
+        assert!(error.to_string().contains("`confirm_timeout`"), "{error}");
+    }
+    assert_eq!((rows.nacked(), rows.remaining()), (vec![], vec![7]));
+    soon(producer.send(numbered(&sound, 1))).await.unwrap();
+    assert_eq!(witness.take_numbers(&sound, 1).await, [1]);
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
 async fn a_broker_that_is_killed_just_after_declaring_the_delay_queue_stalls_nothing() {
     let server = PrivateRabbit::up().await;
     let queue = RabbitWitness::at(server.uri()).await.queue("classic").await;

@@ -10,6 +10,7 @@ mod faults;
 mod nacks;
 mod odd_messages;
 mod policies;
+mod producer;
 mod proxy;
 mod sink;
 mod source;

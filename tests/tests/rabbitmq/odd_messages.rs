@@ -209,3 +209,23 @@ async fn a_message_with_no_room_for_a_retry_is_requeued_and_outlasts_the_deliver
     let [kept] = read_all(&rabbit, &queue).await.try_into().unwrap();
     assert_eq!((number(&kept), kept.header("big")), (7, Some(&*big)));
 }
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_request_with_a_binary_correlation_id_or_address_gets_no_reply_without_it() {
+    let (_witness, rabbit, queue) = filled("classic", 0).await;
+    let request = |to: &str, id: &str| {
+        let properties = BasicProperties::default().with_reply_to(to.into());
+        properties.with_correlation_id(id.into())
+    };
+    publish(&queue, request("answers", MARK), MARK, b"a\xffb").await;
+    publish(&queue, request("answers", MARK), MARK, b"a\0b").await;
+    publish(&queue, request(MARK, "7"), MARK, b"a\xffb").await;
+    let requests: [_; 3] = read_all(&rabbit, &queue).await.try_into().unwrap();
+    let names = ["correlation_id", "correlation_id", "reply_to"];
+    for (request, name) in requests.iter().zip(names) {
+        let error = Outgoing::reply(request).unwrap_err();
+        let names_it = error.to_string().contains(&format!("`{name}` is binary"));
+        assert!(names_it && error.is_permanent(), "{error}");
+    }
+}
