@@ -103,6 +103,10 @@ async fn connect_names_every_missing_topic_and_creates_the_side_topics_on_reques
     // A topic to read is never made up, and nothing is created for a source that cannot run.
     assert_mentions(&creating.unwrap_err(), &[&one, &other]);
 
+    let unmatched = scene.kafka().source(&scene.group).pattern(&one);
+    let unmatched = unmatched.dead_letter(&dead).create_topics().connect();
+    assert_mentions(&unmatched.await.unwrap_err(), &["pattern", "Topology"]);
+
     let source = source.create_topics().connect().await.unwrap();
     let pipeline = source
         .process(1, |_: Record| async {

@@ -1,6 +1,6 @@
 //! From a builder's choices to running consumers, with every check that can be made beforehand.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -119,12 +119,16 @@ fn provide(
             .iter()
             .try_for_each(|it| check_topic_name(it))?;
         kafka.require_topics(client, &mains)?;
-        let mut models = BTreeSet::from_iter(mains.iter().map(|name| name.as_str().into()));
-        if subscription.pattern.is_some() {
-            let mut names = kafka.insist("cannot list the topics", |it| topic_names(client, it))?;
-            names.retain(|name| subscription.wants(name) && subscription.may_vanish(name));
-            models.extend(names);
-        }
+        let read = Subscription {
+            named: mains
+                .iter()
+                .map(|it| (it.to_string(), Role::main(it)))
+                .collect(),
+            pattern: choices.pattern.as_deref().map(compile).transpose()?,
+            excluded: destinations.to_vec(),
+            bucket: None,
+        };
+        let models = survey(kafka, client, &read)?.into_iter().map(|it| it.name);
         let longest_delay = on_nack.delays.iter().max().copied().unwrap_or_default();
         let wanted = destinations.iter().map(|name| {
             let is_read = on_nack.dead_letter.as_ref() != Some(name);
@@ -283,7 +287,7 @@ fn catch_up(
     };
     let ends = offsets(Edge::End)?;
     // An empty partition needs its start committed too, or the next run would begin at its end.
-    let starts = match settings.reset == Reset::Latest || settings.start_time.is_some() {
+    let starts = match settings.new_group_skips() {
         true => Vec::new(),
         false => offsets(Edge::Start)?,
     };

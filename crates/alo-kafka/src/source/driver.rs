@@ -15,7 +15,7 @@ use futures::Sink;
 use super::acks::Member;
 use super::handoff::Handoff;
 use super::hooks::{HookRunner, Tasks};
-use super::machine::{Command, Ending, Finish, Input, Machine, Pipeline, Time};
+use super::machine::{Command, Ending, Finish, HookSet, Input, Machine, Pipeline, Time};
 use crate::client::Consumer;
 use crate::{Kafka, KafkaSink, background};
 
@@ -50,6 +50,11 @@ fn ending(link: &Link) -> Option<Ending> {
         cut_off: drain.map(|drain| drain.cut_off().into_std()),
         deadline: drain.map(|drain| drain.deadline().into_std()),
     })
+}
+
+fn show(link: &Link, running: HookSet) {
+    link.set_waiting("assign hook", running.assign);
+    link.set_waiting("revoke hook", running.revoke);
 }
 
 impl<C: Consumer + Send + 'static> Driver<C, Tasks> {
@@ -94,6 +99,7 @@ impl<C: Consumer + Send + 'static> Driver<C, Tasks> {
                 }
             }
         };
+        show(&member.link, HookSet::default());
         self.close_writer(finish.by, cx);
         member.nacks.flush();
         finish
@@ -126,9 +132,7 @@ impl<C: Consumer, H: HookRunner> Driver<C, H> {
         };
         self.handle(Input::Look(pipeline), now)?;
         member.link.set_status(self.machine.status());
-        let hooks = self.machine.running_hooks();
-        member.link.set_waiting("assign hook", hooks.assign);
-        member.link.set_waiting("revoke hook", hooks.revoke);
+        show(&member.link, self.machine.running_hooks());
 
         let mut is_idle = served < MAX_EVENTS;
         if self.machine.wants_records() {
@@ -154,6 +158,7 @@ impl<C: Consumer, H: HookRunner> Driver<C, H> {
                 Command::CaughtUp => self.handoff.finish(),
                 Command::Fail(error) => self.member.link.fail(error),
                 Command::Hook(call) => self.hooks.call(call),
+                Command::CancelHook(partition) => self.hooks.cancel(&partition),
                 Command::StopWrites => self.member.outbox.close(),
                 Command::Finish(finish) => return ControlFlow::Break(finish),
             }

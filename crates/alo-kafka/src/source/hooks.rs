@@ -117,15 +117,18 @@ impl std::panic::RefUnwindSafe for Hooks {}
 pub(super) trait HookRunner {
     fn call(&mut self, call: HookCall);
 
+    /// A revoke hook that has not begun is then told that its partition is lost.
+    fn cancel(&mut self, partition: &PartitionId);
+
     fn next_end(&mut self) -> Option<(Ticket, HookEnd)>;
 }
 
 /// Runs each call as a task.
 pub(super) struct Tasks {
     hooks: Hooks,
-    /// For each partition's last call, what closes when it is over, and what cancels an assign
-    /// hook when it is dropped.
-    last: HashMap<PartitionId, (oneshot::Receiver<()>, oneshot::Sender<()>)>,
+    /// For each partition's last call, what closes when it is over, and what cancels it: an
+    /// assign hook when it is dropped, and a revoke hook only when it is used.
+    last: HashMap<PartitionId, (oneshot::Receiver<()>, Option<oneshot::Sender<()>>)>,
     ends: (mpsc::Sender<Ended>, mpsc::Receiver<Ended>),
     doorbell: Arc<Doorbell>,
 }
@@ -163,7 +166,9 @@ impl Tasks {
 impl HookRunner for Tasks {
     fn call(&mut self, call: HookCall) {
         let ((over, is_over), (cancel, cancelled)) = (oneshot::channel(), oneshot::channel());
-        let before = self.last.insert(call.partition.clone(), (is_over, cancel));
+        let before = self
+            .last
+            .insert(call.partition.clone(), (is_over, Some(cancel)));
         let before = before.map(|(is_over, _cancel)| is_over);
         let report = Report {
             ticket: call.ticket,
@@ -182,6 +187,12 @@ impl HookRunner for Tasks {
         };
         if let Some(runtime) = &self.hooks.runtime {
             runtime.spawn(task);
+        }
+    }
+
+    fn cancel(&mut self, partition: &PartitionId) {
+        if let Some(cancel) = self.last.get_mut(partition).and_then(|last| last.1.take()) {
+            let _ = cancel.send(());
         }
     }
 
@@ -206,18 +217,27 @@ async fn run(
         };
     };
     // If the runtime was too busy to begin in time, the source has gone on without the hook.
-    let left = within.checked_sub(called_at.elapsed());
+    let mut cancelled = cancelled.fuse();
+    let is_wanted = (&mut cancelled).now_or_never() != Some(Ok(()));
+    let left = within
+        .checked_sub(called_at.elapsed())
+        .filter(|_| is_wanted);
     let revoked = Revoked {
         partition,
         offset,
         is_lost: is_lost || left.is_none(),
     };
     let hook = invoke(&hooks.revoke, revoked, "revoke", name);
-    match tokio::time::timeout(left.unwrap_or(within), hook).await {
-        Ok(HookEnd::Done) if left.is_none() => HookEnd::Cancelled,
-        Ok(end) => end,
-        Err(_) => {
-            tracing::warn!(partition = %name, ?within, "cancelled a revoke hook");
+    let end = tokio::select! {
+        biased;
+        Ok(()) = cancelled => None,
+        end = tokio::time::timeout(left.unwrap_or(within), hook) => end.ok(),
+    };
+    match end {
+        Some(HookEnd::Done) if left.is_none() => HookEnd::Cancelled,
+        Some(end) => end,
+        None => {
+            tracing::warn!(partition = %name, "cancelled a revoke hook");
             HookEnd::Cancelled
         }
     }
@@ -263,3 +283,6 @@ impl Drop for Counted {
         self.0.decrement(1);
     }
 }
+
+#[cfg(test)]
+mod tests;

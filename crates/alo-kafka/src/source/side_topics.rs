@@ -37,6 +37,12 @@ pub(super) fn create(
     if look_up(&names)?.iter().all(|topic| topic.layout.is_ok()) {
         return Ok(());
     }
+    if mains.is_empty() {
+        return Err(Error::config(
+            "`create_topics` follows the topics that the source reads, and its pattern matches \
+             none yet: declare the retry, shaping and dead-letter topics in a `Topology`",
+        ));
+    }
     let what = "cannot read the settings that the topics to create are to follow";
     let models = kafka.insist(what, |wait| {
         let mut settings = client.topic_settings(mains, wait)?;

@@ -9,7 +9,7 @@ use alo::{Error, ErrorKind};
 use super::hook_calls::{HookCall, RunningHooks};
 use super::settings::Settings;
 use super::tenure::Run;
-use crate::client::{Query, Request, Ticket};
+use crate::client::{PartitionId, Query, Request, Ticket};
 
 /// How often to look while waiting for acks, which wake nobody.
 const IMPATIENT: Duration = Duration::from_millis(2);
@@ -57,6 +57,8 @@ pub(crate) enum Command {
     CaughtUp,
     Fail(Error),
     Hook(HookCall),
+    /// Cancels the revoke hook that was last called for the partition.
+    CancelHook(PartitionId),
     /// Gives up the retry, dead-letter and shaping writes that have not been sent.
     StopWrites,
     /// The last command.

@@ -29,11 +29,16 @@ pub(super) enum Custody {
 
 impl Custody {
     pub(super) fn begin(partition: &PartitionId, offset: i64, cx: &mut Context) -> Self {
-        if !cx.settings.hooks.assign {
+        let HookSet { assign, revoke } = cx.settings.hooks;
+        if !assign && !revoke {
             return Self::Ready;
         }
+        // With no assign hook, the call still waits for an earlier revoke hook of the partition,
+        // which would drop the state that the new records make.
         let ticket = call(partition, offset, HookKind::Assign, cx);
-        cx.hooks.assigning(ticket, partition.clone(), cx.now.steady);
+        if assign {
+            cx.hooks.assigning(ticket, partition.clone(), cx.now.steady);
+        }
         Self::Preparing(ticket)
     }
 
@@ -82,7 +87,7 @@ impl Custody {
                     _ => Self::Gone,
                 };
             }
-            Self::Parting(..) if terms.is_lost => *self = Self::Forfeited,
+            Self::Parting(..) if terms.is_lost => self.forfeit(partition, cx),
             Self::Parting(.., by) if by <= cx.steady() || terms.within.is_zero() => {
                 self.give_up(partition, cx)
             }
@@ -111,8 +116,14 @@ impl Custody {
         }
     }
 
-    fn give_up(&mut self, partition: &PartitionId, cx: &mut Context) {
+    /// A hook that went on could save its state over the next owner's.
+    fn forfeit(&mut self, partition: &PartitionId, cx: &mut Context) {
         *self = Self::Forfeited;
+        cx.command(Command::CancelHook(partition.clone()));
+    }
+
+    fn give_up(&mut self, partition: &PartitionId, cx: &mut Context) {
+        self.forfeit(partition, cx);
         let text = format!("the revoke hook of {partition} did not end in time");
         tracing::warn!("{text}: what was finished since the last commit will be repeated");
         if cx.is_ending() {

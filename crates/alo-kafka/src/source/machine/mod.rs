@@ -206,7 +206,7 @@ impl Machine {
                 }
             }
             Event::Answer(ticket, result) => self.on_answer(ticket, result),
-            // The client also knows the dead-letter topic, which it checked at the start.
+            // The client may also know the dead-letter topic, which it checked at the start.
             Event::TopicReplaced(topic) if !cx.settings.subscription.wants(&topic) => {}
             Event::TopicReplaced(topic) => self.on_replaced(&topic),
             Event::Error(failure) if self.survives(&failure) => {}
@@ -264,7 +264,7 @@ impl Machine {
     }
 
     fn leave_word(&mut self, topic: &Arc<str>) {
-        if self.cx.settings.reset == Reset::Latest
+        if self.cx.settings.new_group_skips()
             && self.committer.format() != Format::Bare
             && let Some(id) = self.topics.get(topic).and_then(|known| known.layout.id)
         {

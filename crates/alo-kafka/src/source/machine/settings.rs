@@ -26,6 +26,13 @@ pub(crate) struct Settings {
     pub(crate) shaping_rate: Option<Live<Rate>>,
 }
 
+impl Settings {
+    /// Whether a group that is new to a partition may pass over records that it holds.
+    pub(crate) fn new_group_skips(&self) -> bool {
+        self.reset == Reset::Latest || self.start_time.is_some()
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
     pub(crate) remember_acks: bool,

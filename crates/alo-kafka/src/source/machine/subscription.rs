@@ -60,7 +60,7 @@ impl Subscription {
         named.unwrap_or_else(|| Role::main(topic))
     }
 
-    pub(crate) fn wants(&self, topic: &str) -> bool {
+    pub(super) fn wants(&self, topic: &str) -> bool {
         let is_barred = topic.starts_with("__") || self.excluded.iter().any(|it| it == topic);
         let matches = self.pattern.as_ref().is_some_and(|it| it.is_match(topic));
         matches && !is_barred || self.named.contains_key(topic)

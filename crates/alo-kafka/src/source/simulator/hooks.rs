@@ -32,7 +32,7 @@ impl Hooks {
     }
 
     pub(super) fn has_state_of(&self, partition: &PartitionId) -> bool {
-        !self.set.assign || self.assigned.get(partition) == Some(&true)
+        !(self.set.assign || self.set.revoke) || self.assigned.get(partition) == Some(&true)
     }
 
     pub(super) fn assert_all_revoked(&self) {
@@ -52,7 +52,7 @@ impl HookRunner for Hooks {
             HookKind::Revoke { is_lost, .. } => {
                 let has_state = self.assigned.remove(id);
                 let is_right = has_state.is_some_and(|has_state| has_state || is_lost);
-                assert!(is_right || !self.set.assign, "{id} has no state to save");
+                assert!(is_right, "{id} has no state to save");
                 self.running.retain(|(other, _)| other.partition != *id);
             }
         }
@@ -62,6 +62,11 @@ impl HookRunner for Hooks {
         };
         let ends_at = cluster.now + Duration::from_millis(takes);
         self.running.push((call, ends_at));
+    }
+
+    fn cancel(&mut self, partition: &PartitionId) {
+        self.running
+            .retain(|(call, _)| call.partition != *partition);
     }
 
     fn next_end(&mut self) -> Option<(Ticket, HookEnd)> {
