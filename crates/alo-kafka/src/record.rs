@@ -276,7 +276,8 @@ pub(crate) struct Chunk {
 
 pub(crate) struct Entry {
     pub(crate) offset: i64,
-    timestamp: i64,
+    /// Negative if it has none.
+    pub(crate) timestamp: i64,
     key: Span,
     payload: Span,
     headers: Range<u32>,

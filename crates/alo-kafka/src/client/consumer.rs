@@ -7,6 +7,9 @@ use super::failure::Failure;
 use crate::record::ChunkWriter;
 
 /// A member of a group. No call waits for a broker, and no failure's text holds a secret.
+///
+/// One with no `group.id` is sent only [`Request::Assign`], which then adds to what it has, seeks,
+/// pauses, measures, and questions about topics and offsets.
 pub(crate) trait Consumer {
     /// Returns the event that follows from the request at once, if one does.
     fn request(&mut self, request: Request) -> Option<Event>;

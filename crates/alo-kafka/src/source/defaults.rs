@@ -36,10 +36,7 @@ pub(super) fn client_config(
     group: &str,
     options: Options,
 ) -> Result<ClientConfig, Error> {
-    // The client refuses a fetch size below the largest record that it may write.
-    let largest = kafka.config.get("message.max.bytes").map(str::parse);
-    let fetch_bytes = FETCH_BYTES.max(largest.and_then(Result::ok).unwrap_or(0));
-    let fetch_bytes = fetch_bytes.to_string();
+    let fetch_bytes = fetch_bytes(kafka);
     let mut defaults = [DEFAULTS, &[("fetch.max.bytes", &fetch_bytes)]].concat();
 
     // Under this protocol, a client whose heartbeat times out can miss a revoke, and the broker
@@ -52,6 +49,28 @@ pub(super) fn client_config(
         defaults.push(("max.poll.interval.ms", &revoke));
     }
     kafka.config.consumer(group, &defaults)
+}
+
+/// The settings for a client that is in no group, and never moves by itself: where the log does not
+/// have its position, it says so. `more` are further defaults.
+pub(crate) fn groupless_config(
+    kafka: &Kafka,
+    more: &[(&str, &str)],
+) -> Result<ClientConfig, Error> {
+    let (mut user, fetch_bytes) = (kafka.config.clone(), fetch_bytes(kafka));
+    user.set("group.id", "");
+    let defaults = [DEFAULTS, &[("fetch.max.bytes", &fetch_bytes)], more].concat();
+    let mut config = user.consumer("none", &defaults)?;
+    config.remove("group.id").remove("group.instance.id");
+    config.set("auto.offset.reset", "error");
+    Ok(config)
+}
+
+/// The client refuses a fetch size below the largest record that it may write.
+fn fetch_bytes(kafka: &Kafka) -> String {
+    let largest = kafka.config.get("message.max.bytes").map(str::parse);
+    let bytes = FETCH_BYTES.max(largest.and_then(Result::ok).unwrap_or(0));
+    bytes.to_string()
 }
 
 pub(super) fn is_consumer_protocol(protocol: Option<&str>) -> bool {

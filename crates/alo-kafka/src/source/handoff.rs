@@ -14,7 +14,7 @@ use crate::background::Doorbell;
 /// The driver stops reading at this many bytes, and goes on below half of it.
 pub(super) const CAPACITY: usize = 2 << 20;
 
-pub(super) struct Handoff {
+pub(crate) struct Handoff {
     state: Mutex<State>,
     capacity: usize,
     doorbell: Arc<Doorbell>,
@@ -41,7 +41,7 @@ impl Handoff {
     }
 
     /// How many more bytes it should be given.
-    pub(super) fn room(&self) -> usize {
+    pub(crate) fn room(&self) -> usize {
         let state = self.state.lock();
         if state.full {
             0
@@ -50,7 +50,7 @@ impl Handoff {
         }
     }
 
-    pub(super) fn push(&self, run: Run) {
+    pub(crate) fn push(&self, run: Run) {
         self.change(|state| {
             state.bytes += run.size();
             state.full |= state.bytes >= self.capacity;
@@ -60,7 +60,7 @@ impl Handoff {
     }
 
     /// Ends the stream: all that it had to deliver has been delivered.
-    pub(super) fn finish(&self) {
+    pub(crate) fn finish(&self) {
         self.change(|state| state.caught_up = true);
     }
 

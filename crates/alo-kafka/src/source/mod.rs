@@ -24,6 +24,43 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
+use alo::adapter::{Assignment, Intake, Link, Nacks};
+
 pub use self::builder::{Assignor, SourceBuilder};
 pub use self::hooks::{Assigned, Revoked};
 pub use self::stream::KafkaSource;
+
+// A reader with no group makes its own decisions, and hands its records out as a source does.
+pub(crate) use self::defaults::groupless_config;
+pub(crate) use self::handoff::Handoff;
+use crate::background::Doorbell;
+pub(crate) type Run = machine::Run;
+pub(crate) type Slots = machine::Slots;
+pub(crate) type Tenure = machine::Tenure;
+pub(crate) type Verdict = machine::Verdict;
+
+/// A stream of what is pushed to the hand-off. Any nack fails it.
+pub(crate) fn plain_stream(
+    link: &Link,
+    intake: Intake,
+    doorbell: &Arc<Doorbell>,
+) -> (KafkaSource, Arc<Handoff>) {
+    let policy = policy::Policy::default();
+    let nacks = Arc::new(Nacks::new(crate::SYSTEM, &policy.on_nack));
+    let member = acks::Member::new(link.clone(), Arc::clone(doorbell), policy, nacks);
+    let handoff = Handoff::new(handoff::CAPACITY, Arc::clone(doorbell));
+    let reader = stream::Reader::new(intake, Arc::clone(&handoff), member, None);
+    (KafkaSource::new(vec![reader]), handoff)
+}
+
+/// For a partition of a topic that holds no retries or shaped records.
+pub(crate) fn plain_tenure(assignment: Assignment) -> Arc<Tenure> {
+    Arc::new(Tenure {
+        role: machine::Role::main(assignment.partition().name()),
+        assignment,
+        writes: 0.into(),
+        set_aside: 0.into(),
+    })
+}

@@ -1,3 +1,4 @@
+use std::cell::RefCell;
 use std::ptr;
 use std::sync::Arc;
 
@@ -17,23 +18,34 @@ use crate::config::ClientConfig;
 ///
 /// Records go to a queue of their own. Leaving that unread pushes back on the fetcher, while
 /// polling the events keeps the membership alive.
+///
+/// With no `group.id` it only reads what it is assigned, and never looks for a coordinator.
 pub(super) struct RawConsumer {
     records: Queue,
     events: Queue,
     /// Those with settings of their own.
     topics: Vec<Topic>,
+    /// With no group, the partitions that it has begun on.
+    started: Option<RefCell<Vec<(Topic, i32)>>>,
     client: Arc<Client>,
 }
 
 impl RawConsumer {
     pub(super) fn new(config: &ClientConfig, doorbell: &Arc<Doorbell>) -> Result<Self, Failure> {
         let client = Client::new(config, RDKafkaType::RD_KAFKA_CONSUMER)?;
-        // SAFETY: the client is live.
-        Failure::check(unsafe { rd::rd_kafka_poll_set_consumer(client.ptr()) } as i32)?;
+        let has_group = config.get("group.id").is_some();
+        let events = if has_group {
+            // SAFETY: the client is live.
+            Failure::check(unsafe { rd::rd_kafka_poll_set_consumer(client.ptr()) } as i32)?;
+            rd::rd_kafka_queue_get_consumer
+        } else {
+            rd::rd_kafka_queue_get_main
+        };
         Ok(Self {
             records: Queue::new(&client, rd::rd_kafka_queue_new, doorbell)?,
-            events: Queue::new(&client, rd::rd_kafka_queue_get_consumer, doorbell)?,
+            events: Queue::new(&client, events, doorbell)?,
             topics: Vec::new(),
+            started: (!has_group).then(RefCell::default),
             client,
         })
     }
@@ -92,7 +104,8 @@ impl RawConsumer {
         unsafe { rd::rd_kafka_assignment_lost(self.client.ptr()) != 0 }
     }
 
-    /// Answers [`Notice::Assign`]. The partitions in `paused` fetch nothing until they are resumed.
+    /// Answers [`Notice::Assign`], or with no group adds to what it has. The partitions in `paused`
+    /// fetch nothing until they are resumed.
     pub(super) fn assign(&self, starts: &[Element], paused: &[Element]) -> Result<(), Failure> {
         let (client, list) = (self.client.ptr(), List::new(starts)?);
         for start in starts {
@@ -109,12 +122,31 @@ impl RawConsumer {
             }
         }
         self.set_paused(paused, true)?;
+        if let Some(started) = &self.started {
+            for start in starts {
+                let topic = self.start(start)?;
+                started.borrow_mut().push((topic, start.partition));
+            }
+            return Ok(());
+        }
         // SAFETY: the client and the list are live, and the error object is ours.
         unsafe {
             match self.is_cooperative() {
                 true => Failure::take(rd::rd_kafka_incremental_assign(client, list.0)),
                 false => Failure::check(rd::rd_kafka_assign(client, list.0) as i32),
             }
+        }
+    }
+
+    /// The client's `assign` needs a group, whose coordinator it would ask for again and again.
+    fn start(&self, at: &Element) -> Result<Topic, Failure> {
+        let (topic, records) = (Topic::new(&self.client, &at.topic)?, self.records.ptr());
+        // SAFETY: the topic and the queue are live, and the drop stops the partition.
+        match unsafe {
+            rd::rd_kafka_consume_start_queue(topic.ptr(), at.partition, at.offset, records)
+        } {
+            0 => Ok(topic),
+            _ => Err(Failure::new(Code::UnknownPartition, "no such partition")),
         }
     }
 
@@ -197,5 +229,14 @@ impl RawConsumer {
             fetched.set_len(usize::try_from(count).unwrap_or(0));
         }
         fetched
+    }
+}
+
+impl Drop for RawConsumer {
+    fn drop(&mut self) {
+        for (topic, partition) in self.started.take().unwrap_or_default().into_inner() {
+            // SAFETY: the topic is live. The wait is for the client's own thread, not for a broker.
+            unsafe { rd::rd_kafka_consume_stop(topic.ptr(), partition) };
+        }
     }
 }

@@ -1,0 +1,114 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use alo::adapter::Intake;
+use alo::{Control, Error, ErrorKind, Health};
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+
+use super::contents::Contents;
+use super::freshness::Freshness;
+
+/// The latest value of each key of a topic, from
+/// [`TableBuilder::connect`](crate::TableBuilder::connect).
+///
+/// Clones share one copy, which a thread keeps up to date until the last of them is dropped.
+pub struct Table<V = Bytes> {
+    shared: Arc<Shared<V>>,
+    control: Control,
+    /// Dropping it stops the thread.
+    _intake: Arc<Mutex<Intake>>,
+}
+
+/// What the handles share with the thread.
+pub(super) struct Shared<V> {
+    pub(super) topic: String,
+    /// A table that has failed keeps only the reason.
+    pub(super) state: RwLock<Result<State<V>, Error>>,
+    /// The table has become more recent, or has failed.
+    pub(super) changed: Notify,
+}
+
+pub(super) struct State<V> {
+    pub(super) contents: Contents<V>,
+    pub(super) freshness: Freshness,
+}
+
+impl<V> Shared<V> {
+    /// It is fatal, so that no policy blames the message in hand for it, and skips or dead-letters it.
+    pub(super) fn error(&self, kind: ErrorKind, what: impl fmt::Display) -> Error {
+        let text = format!("the table of the topic `{}` {what}", self.topic);
+        Error::wrap(kind, alo::fatal(text))
+    }
+}
+
+impl<V> Table<V> {
+    pub(super) fn new(shared: Arc<Shared<V>>, intake: Intake) -> Self {
+        Self {
+            shared,
+            control: intake.control(),
+            _intake: Arc::new(Mutex::new(intake)),
+        }
+    }
+
+    /// The key's value, or `None` if it has none or a tombstone has deleted it. It does no I/O.
+    ///
+    /// # Errors
+    /// While the table is not [`ready`](Self::ready), and for good once it has failed. The error
+    /// is [fatal](alo::fatal): passed on by a closure or handler, it fails the pipeline and leaves
+    /// the message to be read again, whatever the source does with other nacks.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Arc<V>>, Error> {
+        let (key, now) = (key.as_ref(), Instant::now());
+        match &*self.shared.state.read() {
+            Ok(state) if state.freshness.may_answer(now) => Ok(state.contents.get(key)),
+            Ok(state) => Err((self.shared).error(ErrorKind::Source, state.freshness.excuse(now))),
+            Err(error) => Err(error.clone()),
+        }
+    }
+
+    /// Waits until the table has all that the topic had at `connect`, and is no staler than its
+    /// [`max_staleness`](crate::TableBuilder::max_staleness).
+    ///
+    /// It waits for as long as the cluster is down, and [`health`](Self::health) and the log say so.
+    ///
+    /// # Errors
+    /// If the table has failed.
+    pub async fn ready(&self) -> Result<(), Error> {
+        loop {
+            let changed = self.shared.changed.notified();
+            match &*self.shared.state.read() {
+                Ok(state) if state.freshness.may_answer(Instant::now()) => return Ok(()),
+                Ok(_) => {}
+                Err(error) => return Err(error.clone()),
+            }
+            changed.await;
+        }
+    }
+
+    /// The table's lag, and its state: `Waiting` until it is ready, `Connecting` while a broker
+    /// does not answer, `Failed` with the error, and otherwise `Running`.
+    pub fn health(&self) -> Health {
+        self.control.health()
+    }
+}
+
+impl<V> Clone for Table<V> {
+    fn clone(&self) -> Self {
+        Self {
+            shared: Arc::clone(&self.shared),
+            control: self.control.clone(),
+            _intake: Arc::clone(&self._intake),
+        }
+    }
+}
+
+impl<V> fmt::Debug for Table<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut table = f.debug_struct("Table");
+        table
+            .field("topic", &self.shared.topic)
+            .finish_non_exhaustive()
+    }
+}
