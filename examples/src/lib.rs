@@ -1,12 +1,14 @@
-//! What the examples share: an allocator, logging, and a Kafka cluster that needs no set-up.
+//! What the examples share: an allocator, logging, output, and a Kafka cluster that needs no set-up.
 
 mod in_process;
 mod inspect;
+mod lines;
 
 use tracing_subscriber::EnvFilter;
 
 pub use self::in_process::InProcessCluster;
 pub use self::inspect::{committed, create_missing_topics, partition_count, written};
+pub use self::lines::{lossy, print_lines};
 
 /// librdkafka allocates each record on one thread and frees it on another, which glibc's `malloc`
 /// does slowly. mimalloc's `override` feature replaces it for C code too.

@@ -218,3 +218,52 @@ async fn replay_sends_each_dead_letter_back_once_as_it_was() {
     assert!(!replay.wait().await.success());
     assert_eq!(scene.lag("-dlq").await, 1);
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn replay_lists_without_committing_and_leaves_what_does_not_match_for_later() {
+    let scene = Scene::new(1, &["-dlq"]).await;
+    let errors = [
+        "timed out",
+        "bad price",
+        "it timed out",
+        "bad name",
+        "timed out again",
+    ];
+    let letter = |error: &&str| {
+        let record = TestRecord::new(*error).header("alo-error", *error);
+        (record.header("alo-origin-topic", &*scene.topic)).header("alo-origin-partition", "0")
+    };
+    let dlq = scene.name("-dlq");
+    scene.kafka.produce(&dlq, errors.iter().map(letter)).await;
+    let replay = async |args: &[&str]| {
+        let mut replay = run("replay", &scene, "-dlq", args);
+        assert!(replay.wait().await.success(), "{:?}", replay.stderr());
+        replay.stdout()
+    };
+    let listed = async |args: &[&str]| {
+        let parse = |line: &String| serde_json::from_str::<serde_json::Value>(line).unwrap();
+        Vec::from_iter(
+            replay(args)
+                .await
+                .iter()
+                .map(|line| parse(line)["error"].take()),
+        )
+    };
+
+    assert_eq!(listed(&["--list"]).await, errors);
+    assert_eq!(
+        listed(&["--list", "--matching", "bad"]).await,
+        ["bad price", "bad name"]
+    );
+    assert!(scene.kafka.committed(&scene.topic, &dlq).await.is_empty());
+    assert_eq!(scene.count("").await, 0);
+
+    assert_eq!(replay(&["--matching", "timed out"]).await, ["replayed 3"]);
+    assert_eq!(replay(&["--matching", "name"]).await, ["replayed 1"]);
+    assert_eq!(replay(&[]).await, ["replayed 1"]);
+    let sent = scene.kafka.read(&scene.topic).await;
+    let order = [0, 2, 4, 3, 1].map(|index| errors[index]);
+    assert_eq!(Vec::from_iter(sent.iter().map(Stored::text)), order);
+    assert_eq!(scene.lag("-dlq").await, 0);
+}
