@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # Apache Kafka for tests/brokers. Each node has three ports: plain, controller and SASL_SSL.
+# A node that is alone has a fourth, where it takes unsigned OAuth tokens.
 
 kafka_version=4.4.0
 kafka_libs=$cache/kafka-$kafka_version
@@ -20,12 +21,13 @@ kafka_fetch() {
 }
 
 kafka_up() {
-    local nodes=${1:-1} node plain='' tls='' voters='' proxy_port='' front='' back=''
+    local nodes=${1:-1} node plain='' tls='' voters='' proxy_port='' front='' back='' oauth=''
     [[ $nodes == [1-3] ]] || fail "a cluster has 1 to 3 nodes, not '$nodes'"
     [[ ${2:-proxied} == proxied ]] || fail "after the number of nodes comes 'proxied' or nothing, not '$2'"
     kafka_fetch
     create
     [[ -z ${2:-} ]] || reserve_ports proxy_port
+    ((nodes > 1)) || oauth=127.0.0.1:$((port + 3))
     make_certificates
     cat "$dir/server.key" "$dir/server.pem" >"$dir/keystore.pem"
     for ((node = 1; node <= nodes; node++)); do
@@ -48,13 +50,14 @@ kafka_up() {
     for ((node = 1; node <= nodes; node++)); do kafka_launch $node; done
     for ((node = 1; node <= nodes; node++)); do kafka_await $node; done
     publish "ALO_KAFKA=${plain#,}" "ALO_KAFKA_TLS=${tls#,}" "ALO_KAFKA_CA=$dir/ca.pem" "ALO_KAFKA_LIBS=$kafka_libs" \
+        ${oauth:+"ALO_KAFKA_OAUTH=$oauth"} \
         ${proxy_port:+"ALO_KAFKA_PROXY=${front#,}" "ALO_KAFKA_BEHIND_PROXY=${back#,}"}
 }
 
 # kafka_settings NODE NODES VOTERS
 kafka_settings() {
     local first=$((port + $1 * 3 - 3)) quorum=$(($2 / 2 + 1)) security=org.apache.kafka.common.security
-    local direct=PLAINTEXT://127.0.0.1:$first,SASL_SSL://127.0.0.1:$((first + 2)) proxied=''
+    local direct=PLAINTEXT://127.0.0.1:$first,SASL_SSL://127.0.0.1:$((first + 2))${oauth:+,OAUTH://$oauth} proxied=''
     # Clients go wherever a listener says that it is, so a proxy needs one that names the proxy's port.
     if [[ -n $proxy_port ]]; then
         proxied=,PROXIED://127.0.0.1:$((proxy_port + $1 + 3))
@@ -67,7 +70,7 @@ broker.rack=rack-$1
 controller.quorum.voters=$3
 controller.listener.names=CONTROLLER
 listeners=$direct,CONTROLLER://127.0.0.1:$((first + 1))$proxied
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,PROXIED:PLAINTEXT
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,PROXIED:PLAINTEXT,OAUTH:SASL_PLAINTEXT
 log.dirs=$dir/data-$1
 auto.create.topics.enable=false
 default.replication.factor=$2
@@ -93,6 +96,10 @@ sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
 listener.name.sasl_ssl.plain.sasl.jaas.config=$security.plain.PlainLoginModule required user_alo="test-only";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=$security.scram.ScramLoginModule required;
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=$security.scram.ScramLoginModule required;
+listener.name.oauth.sasl.enabled.mechanisms=OAUTHBEARER
+listener.name.oauth.oauthbearer.sasl.jaas.config=$security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";
+# With any limit, a session also ends when its token does.
+listener.name.oauth.oauthbearer.connections.max.reauth.ms=3600000
 END
 }
 
