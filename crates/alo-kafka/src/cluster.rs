@@ -10,8 +10,8 @@ use crate::Kafka;
 use crate::client::rdkafka::{self, Client, MAX_NOTICES, Notice};
 use crate::client::{Code, Failure, TopicInfo, is_topic_name};
 
-/// How long a refused connection or a missing topic must last to be believed: a broker may be
-/// restarting, and a new topic takes a moment to reach all brokers.
+/// How long a refused connection, a failing token or a missing topic must last to be believed: a
+/// server may be restarting, and a new topic takes a moment to reach all brokers.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Kafka {
@@ -44,6 +44,9 @@ impl Kafka {
         next_notice: impl FnMut() -> Option<Notice>,
     ) -> Result<(), Error> {
         let topics = self.topology.checked()?;
+        if let Some(tokens) = client.tokens() {
+            tokens.await_valid(PATIENCE, self.connect_timeout)?;
+        }
         self.await_broker(client, next_notice)?;
         self.declare_topics(client, &topics)
     }
@@ -69,7 +72,7 @@ impl Kafka {
                         all_down = true
                     }
                     Notice::Error(failure) if !refused => {
-                        refused = failure.is_refusal();
+                        refused = failure.is_refusal() || failure.code == Code::TokenRefused;
                         cause = Some(failure);
                     }
                     Notice::Log(3, text) if cause.is_none() => {

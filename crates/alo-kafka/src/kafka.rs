@@ -24,6 +24,7 @@ impl Kafka {
     }
 
     /// Settings from the environment: `KAFKA_BOOTSTRAP_SERVERS` sets `bootstrap.servers`, and so on.
+    /// A variable that is no setting is passed over, with a warning if it looks like a misspelt one.
     pub fn from_env() -> Result<Self, Error> {
         Config::from_env().map(Self::with)
     }

@@ -22,7 +22,7 @@ fn secure(mechanism: &str, password: &str) -> Kafka {
         .set("sasl.password", password)
 }
 
-async fn round_trip(kafka: Kafka) {
+pub(crate) async fn round_trip(kafka: Kafka) {
     let scene = Scene::new(1, 0).await;
     let record = Outgoing::to(&scene.topic).payload("v");
     write(kafka.sink().connect().await.unwrap(), [record]).await;
@@ -32,7 +32,7 @@ async fn round_trip(kafka: Kafka) {
 }
 
 /// The errors of a source and of a sink.
-async fn refusals(kafka: Kafka, kind: ErrorKind, words: &[&str]) -> [Error; 2] {
+pub(crate) async fn refusals(kafka: Kafka, kind: ErrorKind, words: &[&str]) -> [Error; 2] {
     let source = kafka.source(unique("kafka")).topic("any").connect();
     let (source, sink) = tokio::join!(soon(source), soon(kafka.sink().connect()));
     let errors = [source.unwrap_err(), sink.unwrap_err()];
@@ -216,4 +216,35 @@ async fn connecting_may_take_for_ever() {
     let kafka = scene.kafka().connect_timeout(std::time::Duration::MAX);
     let records = read_all(kafka.source(&scene.group).topic(&scene.topic)).await;
     assert_eq!(records.len(), 3);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn values_that_only_java_takes_work() {
+    let settings = [
+        ("batch.size", "0"),
+        ("compression.type", "zstd"),
+        ("compression.zstd.level", "19"),
+        ("connections.max.idle.ms", "-1"),
+        ("fetch.min.bytes", "0"),
+        ("max.partition.fetch.bytes", "2147483647"),
+        ("max.poll.interval.ms", "2147483647"),
+        ("max.request.size", "2147483647"),
+        ("metadata.max.age.ms", "2147483647"),
+        ("request.timeout.ms", "2147483647"),
+        ("retry.backoff.ms", "0"),
+        ("sasl.login.connect.timeout.ms", "15000"),
+        ("value.subject.name.strategy", "a.RecordNameStrategy"),
+    ];
+    let with = |more: &[(&str, &str)]| {
+        let kafka = Kafka::new(broker_env("ALO_KAFKA")).connect_timeout(PATIENCE);
+        let all = settings.iter().chain(more);
+        round_trip(all.fold(kafka.set(FETCHER, fetcher()), |it, (key, value)| {
+            it.set(key, value)
+        }))
+    };
+    tokio::join!(
+        with(&[("fetch.max.bytes", "2147483647")]),
+        with(&[("fetch.max.bytes", "0"), ("group.protocol", "CONSUMER")]),
+    );
 }

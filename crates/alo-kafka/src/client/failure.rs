@@ -7,7 +7,7 @@ pub(crate) struct Failure {
     pub(crate) text: String,
 }
 
-/// The errors that are told apart. All but one have librdkafka's names.
+/// The errors that are told apart. All but two have librdkafka's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Code {
     AllBrokersDown,
@@ -39,6 +39,8 @@ pub(crate) enum Code {
     PurgeQueue,
     QueueFull,
     Ssl,
+    /// The broker has not taken an OAuth token. Unlike a password, the next one may do.
+    TokenRefused,
     TopicAuthorizationFailed,
     /// The native fetcher cannot do it, and librdkafka's may.
     Uncovered,

@@ -4,9 +4,11 @@ use alo::Error;
 use rdkafka::{error::KafkaError, types::RDKafkaConfRes};
 
 use super::{
-    ClientConfig, Config, Setting, fetcher,
+    ClientConfig, Config, Notes, Setting,
+    build::Build,
+    fetcher, java,
     keys::{self, Role},
-    stores,
+    mechanism, oauth, related, stores,
 };
 
 const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
@@ -52,7 +54,22 @@ impl Config {
     }
 
     fn client(&self, role: Role, defaults: &[(&str, &str)]) -> Result<ClientConfig, Error> {
-        let mut client = ClientConfig::new();
+        let (client, notes) = self.prepare(role, defaults, Build::this())?;
+        for (key, note) in notes {
+            tracing::info!(setting = keys::printable(&key), "{note}");
+        }
+        Ok(client)
+    }
+
+    pub(super) fn prepare(
+        &self,
+        role: Role,
+        defaults: &[(&str, &str)],
+        build: Build,
+    ) -> Result<(ClientConfig, Notes), Error> {
+        // First, since what goes with a mechanism that we lack is refused in less telling words.
+        mechanism::check_named(self, build)?;
+        let (mut client, mut notes) = (ClientConfig::new(), self.notes.clone());
         let protocol = self.get("group.protocol").unwrap_or_default();
         for (key, value) in defaults {
             if !(protocol.eq_ignore_ascii_case("consumer") && keys::listed(CLASSIC_ONLY, key)) {
@@ -60,16 +77,16 @@ impl Config {
             }
         }
         for (key, setting) in &self.settings {
-            self.apply(role, key, setting, &mut client)
-                .map_err(|cause| {
-                    let origin = setting.origin.as_ref();
-                    let origin = origin.map(|at| format!(" ({at})")).unwrap_or_default();
-                    let key = keys::printable(key);
-                    Error::config(format!("Kafka setting `{key}`{origin}: {cause}"))
-                })?;
+            if !oauth::claims(self, key, setting, build) {
+                let applied = self.apply(role, key, setting, &mut client);
+                applied.map_err(|cause| self.fault(key, cause))?;
+            }
         }
+        related::settle(self, role, &mut client, &mut notes)?;
         self.check_complete().map_err(Error::config)?;
-        Ok(client)
+        mechanism::check_default(self, build)?;
+        client.tokens = oauth::tokens(self, build, &mut notes)?;
+        Ok((client, notes))
     }
 
     fn apply(
@@ -86,6 +103,9 @@ impl Config {
         if key == fetcher::KEY {
             return fetcher::parse(value).map(drop);
         }
+        if related::is_level(key) {
+            return Ok(());
+        }
         let keys = stores::resolve(self, key, value)?.unwrap_or_else(|| vec![key]);
         for key in keys {
             let understood = understand(key, value).map_err(|bad| bad.explain(key, value))?;
@@ -99,8 +119,7 @@ impl Config {
 
     fn check_complete(&self) -> Result<(), &'static str> {
         let has = |key| self.get(key).is_some();
-        let protocol = self.get("security.protocol").unwrap_or_default();
-        let sasl = protocol.to_ascii_lowercase().starts_with("sasl");
+        let sasl = mechanism::is_sasl(self);
         if !has("bootstrap.servers") {
             Err(
                 "no Kafka brokers are given: set `bootstrap.servers` (in the environment, \
@@ -131,6 +150,7 @@ pub(super) enum Rejection {
 impl Rejection {
     fn explain(self, key: &str, value: &str) -> String {
         match self {
+            Self::UnknownKey if let Some(reason) = java::lacking(key) => reason.to_owned(),
             Self::UnknownKey => match keys::nearest(key) {
                 Some(known) => format!("there is no such setting; did you mean `{known}`?"),
                 None => "there is no such setting in librdkafka".to_owned(),

@@ -2,7 +2,7 @@
 //!
 //! The prefix is not ours alone: Kafka's scripts read `KAFKA_HEAP_OPTS`, Kubernetes sets
 //! `KAFKA_PORT` for a service of that name, and applications have their `KAFKA_TOPIC`. So a name
-//! that is no setting is passed over, unless it is nearly one.
+//! that is no setting is passed over, with a warning if it is nearly one.
 
 use std::{collections::BTreeMap, ffi::OsString};
 
@@ -39,9 +39,11 @@ pub(super) fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> Res
         match keys::nearest(&key) {
             Some(known) if known != key && config.get(known).is_none() => {
                 let known = known.to_ascii_uppercase().replace('.', "_");
-                return Err(Error::config(format!(
-                    "the variable {name} is no Kafka setting; did you mean KAFKA_{known}?"
-                )));
+                let text = format!("ignored: it is no Kafka setting; did you mean KAFKA_{known}?");
+                tracing::warn!(variable = name, "{text}");
+            }
+            _ if let Some(reason) = java::lacking(&key) => {
+                tracing::warn!(variable = name, "ignored: {reason}");
             }
             _ if ["sasl.", "ssl.", "security."]
                 .iter()

@@ -1,41 +1,57 @@
-//! Takes the user name and password out of Java's `sasl.jaas.config`.
+//! Reads Java's `sasl.jaas.config`.
+
+use std::collections::BTreeMap;
 
 use super::java::Translation;
 
-const MALFORMED: &str = "expected `…LoginModule required username=\"…\" password=\"…\";`, \
+const MALFORMED: &str = "expected `…LoginModule required name=\"…\" name=\"…\";`, \
                          with a \\ as the last character of each line but the last";
 
+/// The last part of the class's name.
+fn module(mut text: &str) -> Option<String> {
+    let class = token(&mut text)?;
+    class.rsplit('.').next().map(str::to_owned)
+}
+
+pub(super) fn is_for_oauth(text: &str) -> bool {
+    module(text).is_some_and(|module| module == "OAuthBearerLoginModule")
+}
+
 pub(super) fn credentials(text: &str) -> Translation {
-    let mut rest = text;
-    let module = token(&mut rest).ok_or(MALFORMED)?;
-    match module.rsplit('.').next() {
-        Some("PlainLoginModule" | "ScramLoginModule") => {}
-        Some(other) if other.ends_with("LoginModule") => {
+    match &*module(text).ok_or(MALFORMED)? {
+        "PlainLoginModule" | "ScramLoginModule" => {}
+        "Krb5LoginModule" => return Err("it is for Kerberos (GSSAPI), which alo lacks"),
+        other if other.ends_with("LoginModule") => {
             return Err(
-                "only PlainLoginModule and ScramLoginModule can be translated: \
-                        give librdkafka's own `sasl.*` settings instead",
+                "only PlainLoginModule, ScramLoginModule and OAuthBearerLoginModule can be \
+                 translated: give librdkafka's own `sasl.*` settings, or use `Kafka::oauth`",
             );
         }
         _ => return Err(MALFORMED),
     }
-    let _control_flag = token(&mut rest).ok_or(MALFORMED)?;
+    let mut options = options(text)?;
+    if options.get("tokenauth").is_some_and(|it| it == "true") {
+        return Err("librdkafka has no delegation tokens");
+    }
+    let incomplete = "expected the options `username=\"…\"` and `password=\"…\"`, with a \\ as \
+                      the last character of each line but the last";
+    let mut take = |option| options.remove(option).ok_or(incomplete);
+    Ok(vec![
+        ("sasl.username", take("username")?),
+        ("sasl.password", take("password")?),
+    ])
+}
 
-    let (mut username, mut password) = (None, None);
+pub(super) fn options(mut rest: &str) -> Result<BTreeMap<String, String>, &'static str> {
+    let _module = token(&mut rest).ok_or(MALFORMED)?;
+    let _control_flag = token(&mut rest).ok_or(MALFORMED)?;
+    let mut options = BTreeMap::new();
     while !matches!(rest.trim(), "" | ";") {
         let option = token(&mut rest).ok_or(MALFORMED)?;
         rest = rest.trim_start().strip_prefix('=').ok_or(MALFORMED)?;
-        let value = token(&mut rest).ok_or(MALFORMED)?;
-        match option.as_str() {
-            "username" => username = Some(value),
-            "password" => password = Some(value),
-            "tokenauth" if value == "true" => return Err("librdkafka has no delegation tokens"),
-            _ => {}
-        }
+        options.insert(option, token(&mut rest).ok_or(MALFORMED)?);
     }
-    Ok(vec![
-        ("sasl.username", username.ok_or(MALFORMED)?),
-        ("sasl.password", password.ok_or(MALFORMED)?),
-    ])
+    Ok(options)
 }
 
 /// Takes a word, or a string in either kind of quotes, off the front of `rest`.

@@ -31,11 +31,11 @@ const BOTH: &str = "
     broker.address.family broker.address.ttl client.dns.lookup client.id client.rack
     connections.max.idle.ms debug enable.metrics.push enable.ssl.certificate.verification
     log.connection.close log_level max.in.flight.requests.per.connection message.copy.max.bytes
-    message.max.bytes metadata.max.age.ms metadata.recovery.strategy receive.message.max.bytes
+    message.max.bytes metadata.max.age.ms metadata.recovery.rebootstrap.trigger.ms
+    metadata.recovery.strategy receive.message.max.bytes
     reconnect.backoff.max.ms reconnect.backoff.ms retry.backoff.max.ms retry.backoff.ms
     sasl.kerberos.keytab sasl.kerberos.principal sasl.kerberos.service.name sasl.mechanism
-    sasl.oauthbearer.client.id sasl.oauthbearer.method sasl.oauthbearer.scope
-    sasl.oauthbearer.token.endpoint.url sasl.username security.protocol
+    sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin sasl.username security.protocol
     socket.connection.setup.timeout.ms socket.keepalive.enable socket.max.fails
     socket.nagle.disable socket.receive.buffer.bytes socket.send.buffer.bytes socket.timeout.ms
     ssl.ca.location ssl.ca.pem ssl.certificate.location ssl.certificate.pem ssl.cipher.suites
@@ -44,8 +44,31 @@ const BOTH: &str = "
     topic.metadata.propagation.max.ms topic.metadata.refresh.fast.interval.ms
     topic.metadata.refresh.interval.ms topic.metadata.refresh.sparse";
 
+/// These say how alo gets a token, and never reach librdkafka.
+pub(super) const OAUTH: &str = "
+    https.ca.location https.ca.pem sasl.jaas.config sasl.login.callback.handler.class
+    sasl.login.connect.timeout.ms sasl.login.read.timeout.ms sasl.login.retry.backoff.max.ms
+    sasl.login.retry.backoff.ms sasl.oauthbearer.assertion.algorithm
+    sasl.oauthbearer.assertion.claim.aud sasl.oauthbearer.assertion.claim.exp.seconds
+    sasl.oauthbearer.assertion.claim.iss sasl.oauthbearer.assertion.claim.jti.include
+    sasl.oauthbearer.assertion.claim.nbf.seconds sasl.oauthbearer.assertion.claim.sub
+    sasl.oauthbearer.assertion.file sasl.oauthbearer.assertion.jwt.template.file
+    sasl.oauthbearer.assertion.private.key.file sasl.oauthbearer.assertion.private.key.passphrase
+    sasl.oauthbearer.assertion.private.key.pem sasl.oauthbearer.assertion.template.file
+    sasl.oauthbearer.client.id sasl.oauthbearer.client.secret sasl.oauthbearer.extensions
+    sasl.oauthbearer.grant.type sasl.oauthbearer.header.urlencode
+    sasl.oauthbearer.jwt.retriever.class sasl.oauthbearer.metadata.authentication.type
+    sasl.oauthbearer.method sasl.oauthbearer.scope sasl.oauthbearer.sub.claim.name
+    sasl.oauthbearer.token.endpoint.url";
+
+/// Java has a level for each codec, and librdkafka one for all.
+pub(super) const LEVELS: &str =
+    "compression.gzip.level compression.lz4.level compression.zstd.level";
+
 const SECRET: &str = "
-    sasl.jaas.config sasl.oauthbearer.client.secret sasl.oauthbearer.config sasl.password
+    sasl.jaas.config sasl.oauthbearer.assertion.private.key.passphrase
+    sasl.oauthbearer.assertion.private.key.pem sasl.oauthbearer.client.secret
+    sasl.oauthbearer.config sasl.password
     ssl.key.password ssl.key.pem ssl.keystore.password";
 
 /// The client applies settings in no fixed order, so each must reach it under one name only.
@@ -90,7 +113,7 @@ pub(super) fn listed(list: &str, key: &str) -> bool {
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static str> {
-    [CONSUMER, PRODUCER, BOTH, SECRET]
+    [CONSUMER, PRODUCER, BOTH, OAUTH, LEVELS, SECRET]
         .into_iter()
         .flat_map(str::split_ascii_whitespace)
 }
@@ -105,7 +128,7 @@ pub(super) fn only_for(key: &str) -> Option<Role> {
 pub(super) fn is_secret(key: &str, value: &str) -> bool {
     match key {
         "bootstrap.servers" | "sasl.oauthbearer.token.endpoint.url" if value.contains('@') => true,
-        "ssl.ca.pem" | "ssl.certificate.pem" => value.contains("PRIVATE KEY"),
+        "https.ca.pem" | "ssl.ca.pem" | "ssl.certificate.pem" => value.contains("PRIVATE KEY"),
         // A stray backslash joins the next line, which may be the password's, to this value.
         _ if ["=", ".password", ".secret"]
             .iter()
@@ -113,7 +136,7 @@ pub(super) fn is_secret(key: &str, value: &str) -> bool {
         {
             true
         }
-        _ => only_for(key).is_none() && !listed(BOTH, key),
+        _ => listed(SECRET, key) || all().all(|known| known != key),
     }
 }
 

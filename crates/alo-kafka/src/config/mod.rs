@@ -3,23 +3,31 @@
 //! Settings are collected first and judged when a client is made, so that a later `set` can put
 //! right what a shared file got wrong.
 
+mod build;
 mod client;
 mod env;
 mod fetcher;
 mod jaas;
 mod java;
 mod keys;
+mod mechanism;
+mod oauth;
 mod prepared;
+mod ranges;
+mod related;
 mod stores;
 #[cfg(test)]
 mod tests;
 
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
 use std::{collections::BTreeMap, fmt, fs::File, io::Read, path::Path};
 
 use alo::Error;
 
 pub(crate) use self::fetcher::FetcherChoice;
 pub(crate) use self::prepared::ClientConfig;
+use crate::sign_in::{TokenFn, Tokens};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const HIDDEN: &str = "***";
@@ -28,7 +36,15 @@ const HIDDEN: &str = "***";
 #[derive(Clone, Default)]
 pub(crate) struct Config {
     settings: BTreeMap<String, Setting>,
+    notes: Notes,
+    /// The user's, which comes before any setting that says how to get a token.
+    token_fn: Option<Arc<AssertUnwindSafe<TokenFn>>>,
+    /// Begun with the first client, and shared by the clones that sign in alike.
+    tokens: Arc<AssertUnwindSafe<OnceLock<Tokens>>>,
 }
+
+/// What became of each setting that is not used as it was given.
+type Notes = BTreeMap<String, &'static str>;
 
 #[derive(Clone)]
 struct Setting {
@@ -93,7 +109,16 @@ impl Config {
         // Longest first, or a secret that contains another would be left half visible.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let hide = |text: String, secret| text.replace(secret, HIDDEN);
-        secrets.into_iter().fold(text.to_owned(), hide)
+        let text = self.tokens().map_or(text.to_owned(), |it| it.redact(text));
+        secrets.into_iter().fold(text, hide)
+    }
+
+    /// An error that names a setting, and where it came from.
+    fn fault(&self, key: &str, cause: impl fmt::Display) -> Error {
+        let origin = self.settings.get(key).and_then(|it| it.origin.as_ref());
+        let origin = origin.map(|at| format!(" ({at})")).unwrap_or_default();
+        let key = keys::printable(key);
+        Error::config(format!("Kafka setting `{key}`{origin}: {cause}"))
     }
 
     fn insert(&mut self, key: &str, value: &str, origin: Option<String>) {
@@ -103,15 +128,30 @@ impl Config {
             true => value.trim_end_matches(['\r', '\n']),
             false => value.trim(),
         };
+        if oauth::depends_on(key) && self.get(key) != Some(value) {
+            self.tokens = Arc::default();
+        }
         self.settings.remove(key);
+        self.notes.remove(key);
         let (pairs, refusal) = match java::translate(key, value) {
+            Some(Ok(pairs)) if pairs.is_empty() && !value.is_empty() => {
+                let note = "ignored: it is for Java's client, or for a serializer";
+                self.notes.insert(key.to_owned(), note);
+                return;
+            }
             Some(Ok(pairs)) => (pairs, None),
             Some(Err(_)) if value.is_empty() => return,
             Some(Err(refusal)) => (vec![(key, value.to_owned())], Some(refusal)),
             None => (vec![(key, value.to_owned())], None),
         };
-        for (key, value) in pairs {
+        for (key, mut value) in pairs {
             self.settings.remove(key);
+            self.notes.remove(key);
+            if let Some(nearest) = ranges::fit(key, &value) {
+                let note = "beyond librdkafka's range: the nearest value is used";
+                self.notes.insert(key.to_owned(), note);
+                value = nearest.to_string();
+            }
             if !value.is_empty() {
                 let setting = Setting {
                     value,

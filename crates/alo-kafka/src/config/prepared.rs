@@ -2,16 +2,24 @@
 
 use std::ops::{Deref, DerefMut};
 
+use crate::sign_in::Tokens;
+
 /// librdkafka's settings for one client, and what goes with them that is no text.
 #[derive(Clone, Default)]
 #[cfg_attr(test, derive(Debug))]
 pub(crate) struct ClientConfig {
     settings: rdkafka::ClientConfig,
+    pub(super) tokens: Option<Tokens>,
 }
 
 impl ClientConfig {
     pub(crate) fn new() -> Self {
         Self::default()
+    }
+
+    /// Those to sign in with, unless that is done without any or left to librdkafka.
+    pub(crate) fn tokens(&self) -> Option<&Tokens> {
+        self.tokens.as_ref()
     }
 }
 

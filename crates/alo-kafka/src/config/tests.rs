@@ -1,3 +1,6 @@
+mod java;
+mod sign_in;
+
 use std::io::Write;
 
 use proptest::prelude::*;
@@ -118,8 +121,13 @@ fn a_mistake_is_named() {
 
 #[test]
 fn every_listed_key_exists_in_the_client() {
-    let ours = ["jaas", "truststore", fetcher::KEY];
-    for key in keys::all().filter(|key| !ours.iter().any(|part| key.contains(part))) {
+    let ours = [
+        keys::OAUTH,
+        keys::LEVELS,
+        "ssl.truststore.location",
+        fetcher::KEY,
+    ];
+    for key in keys::all().filter(|key| !ours.iter().any(|list| keys::listed(list, key))) {
         let unknown = matches!(
             client::understand(key, "1"),
             Err(client::Rejection::UnknownKey)
@@ -263,6 +271,8 @@ fn variables_of_other_programs_are_passed_over() {
         ("KAFKA_PORT", "tcp://kafka:9092"),
         ("KAFKA_BOOTSTRAP_SERVICE_HOST", "kafka"),
         ("KAFKA_TOPIC", "orders"),
+        ("KAFKA_GROUPID", "billing"),
+        ("KAFKA_BOOTSTRAP_CONTROLLERS", "for a script"),
         ("CLIENT_ID", "x"),
     ]);
     assert_eq!(
@@ -272,9 +282,7 @@ fn variables_of_other_programs_are_passed_over() {
 }
 
 #[test]
-fn a_misspelt_or_bad_variable_is_named() {
-    let error = from_variables(&[("KAFKA_SASL_PASWORD", "x")]).unwrap_err();
-    assert_has(&error.to_string(), "did you mean KAFKA_SASL_PASSWORD");
+fn a_bad_variable_is_named() {
     let config = from_variables(&[("KAFKA_ACKS", "1")]).unwrap();
     assert_has(&config.producer(&[]).unwrap_err().to_string(), "KAFKA_ACKS");
 }

@@ -1,6 +1,75 @@
 //! Signing in with tokens.
+//!
+//! The settings hold one [`Tokens`], whose thread calls the user's function, or the OIDC endpoint,
+//! whenever the [`schedule`] says so. Each client holds a [`Lease`], through which it is given
+//! every new token.
 
-impl crate::Kafka {
+#[cfg(feature = "oidc")]
+mod endpoint;
+mod keeper;
+#[cfg(feature = "oidc")]
+mod oidc;
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod token;
+mod tokens;
+
+use alo::BoxError;
+use alo::adapter::Link;
+use futures::FutureExt;
+
+#[cfg(feature = "oidc")]
+pub(crate) use self::endpoint::Endpoint;
+#[cfg(feature = "oidc")]
+pub use self::oidc::Oidc;
+pub(crate) use self::schedule::Timing;
+pub use self::token::Token;
+pub(crate) use self::token::check_extension;
+pub(crate) use self::tokens::{Lease, Supplier, TokenFn, Tokens};
+use crate::Kafka;
+
+/// What `health` says that a source is waiting for.
+const WAITING_FOR: &str = "Kafka OAuth token";
+
+impl Kafka {
+    /// Signs in by SASL OAUTHBEARER, with the tokens that `get_token` gives.
+    ///
+    /// ```
+    /// use std::time::{Duration, SystemTime};
+    /// use alo_kafka::{Kafka, Token};
+    ///
+    /// let kafka = Kafka::new("kafka:9093").oauth(|| async {
+    ///     let value = std::fs::read_to_string("/var/run/secrets/kafka/token")?;
+    ///     Ok(Token::new(value, SystemTime::now() + Duration::from_secs(300)))
+    /// });
+    /// ```
+    ///
+    /// It sets `sasl.mechanism`, and `security.protocol` to `SASL_SSL` unless that is set. It takes
+    /// the place of any login class or OIDC endpoint in the settings.
+    ///
+    /// All clones of this `Kafka` share one token. The function is called at the first `connect`,
+    /// which fails if it gives none, and then after two thirds of each token's life, while anything
+    /// is connected. It runs on a thread and a tokio runtime of alo's own, so a busy runtime of the
+    /// program's cannot hold it up.
+    ///
+    /// A later call that fails, panics or takes more than 30 s is logged and made again, and a
+    /// source's `health` shows the wait. If the token expires meanwhile, pipelines wait as they do
+    /// for a cluster that is down.
+    pub fn oauth<F, Fut>(mut self, get_token: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Token, BoxError>> + Send + 'static,
+    {
+        let get_token = Box::new(move || get_token().boxed());
+        self.config.use_tokens(Some(get_token));
+        self
+    }
+
     /// Keeps `health` up to date on the token. A source's thread calls it several times a second.
-    pub(crate) fn show_sign_in(&self, _link: &alo::adapter::Link) {}
+    pub(crate) fn show_sign_in(&self, link: &Link) {
+        if let Some(tokens) = self.config.tokens() {
+            link.set_waiting(WAITING_FOR, tokens.is_overdue());
+        }
+    }
 }

@@ -101,12 +101,10 @@ impl<'a> Courier<'a> {
         None
     }
 
-    /// With no fetch session to lose, a new connection does for signing in again.
     fn connect(&mut self, address: &Address) -> Result<&mut Connection, Failure> {
         let settings = &self.shared.settings;
-        let is_usable =
-            |it: &Connection| it.address() == address && !it.has_expired(Instant::now());
-        if let Some(connection) = self.connection.take().filter(is_usable) {
+        let open = self.connection.take().filter(|it| it.address() == address);
+        if let Some(connection) = open.and_then(|it| settings.dialer.reuse(it)) {
             return Ok(self.connection.insert(connection));
         }
         let mut connection = settings.dialer.dial(address, settings.setup_timeout)?;

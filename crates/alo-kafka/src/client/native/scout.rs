@@ -158,7 +158,11 @@ impl<'a> Scout<'a> {
                 .dialer
                 .dial(address, patience.min(settings.setup_timeout))
         };
-        let mut connection = self.connection.take().map_or_else(dial, Ok)?;
+        let open = self
+            .connection
+            .take()
+            .and_then(|it| settings.dialer.reuse(it));
+        let mut connection = open.map_or_else(dial, Ok)?;
         connection.set_timeout(patience.min(settings.request_timeout))?;
         let found = net::metadata(&mut connection, topics)?;
         self.connection = Some(connection);

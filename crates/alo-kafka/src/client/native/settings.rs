@@ -16,7 +16,8 @@ const OBEYED: &str = "
     client.id client.rack connections.max.idle.ms enable.ssl.certificate.verification
     fetch.error.backoff.ms fetch.max.bytes fetch.min.bytes fetch.queue.backoff.ms fetch.wait.max.ms
     isolation.level max.in.flight.requests.per.connection max.partition.fetch.bytes
-    metadata.max.age.ms metadata.recovery.strategy queued.max.messages.kbytes queued.min.messages
+    metadata.max.age.ms metadata.recovery.rebootstrap.trigger.ms metadata.recovery.strategy
+    queued.max.messages.kbytes queued.min.messages
     receive.message.max.bytes reconnect.backoff.max.ms reconnect.backoff.ms retry.backoff.max.ms
     retry.backoff.ms sasl.mechanism sasl.password sasl.username security.protocol
     socket.connection.setup.timeout.ms socket.keepalive.enable socket.nagle.disable
@@ -149,6 +150,9 @@ fn dialer(config: &ClientConfig, values: &Values) -> Result<Dialer, String> {
         Tls::new(config, checks_certificate, checks_host)
     });
     let sasl = protocol.starts_with("sasl").then(|| {
+        if let Some(tokens) = config.tokens() {
+            return Ok(Sasl::bearer(tokens));
+        }
         let given = |key| config.get(key).unwrap_or_default();
         let mechanism = values.text("sasl.mechanism")?;
         Sasl::new(&mechanism, given("sasl.username"), given("sasl.password"))
@@ -173,6 +177,8 @@ impl Values {
             "client.dns.lookup" => is("use_all_dns_ips"),
             "socket.max.fails" => is("1"),
             "ssl.ca.location" => !is("probe"),
+            // They count only under a mechanism that is not covered.
+            _ if key.starts_with("sasl.kerberos.") => true,
             _ => [OBEYED, NOT_ABOUT_FETCHING]
                 .iter()
                 .any(|list| list.split_ascii_whitespace().any(|listed| listed == key)),

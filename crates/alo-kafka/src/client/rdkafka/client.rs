@@ -7,14 +7,19 @@ use rdkafka::bindings as rd;
 use rdkafka::types::RDKafkaType;
 
 use super::list::{Element, List, c_name};
-use super::{failure, millis, owned, slice};
+use super::{failure, millis, oauth, owned, slice};
 use crate::client::{Code, Failure};
 use crate::config::ClientConfig;
+use crate::sign_in::{Lease, Tokens};
 
 /// A librdkafka instance, with the requests that block. Everything made from it holds an `Arc` of
 /// it, so it is destroyed last. That waits for its threads: do not drop it on a runtime's thread.
 #[derive(Debug)]
-pub(crate) struct Client(NonNull<rd::rd_kafka_t>);
+pub(crate) struct Client {
+    handle: NonNull<rd::rd_kafka_t>,
+    /// While it lasts, another thread gives the client each new token.
+    lease: Option<Lease>,
+}
 
 // SAFETY: librdkafka's handle may be used from any number of threads.
 unsafe impl Send for Client {}
@@ -40,20 +45,33 @@ impl Client {
                 RDKafkaType::RD_KAFKA_PRODUCER => rd::RD_KAFKA_EVENT_DR,
                 _ => rd::RD_KAFKA_EVENT_REBALANCE | rd::RD_KAFKA_EVENT_OFFSET_COMMIT,
             };
+        let makes_own_tokens = oauth::makes_own_tokens(&native);
         let mut text = [0 as c_char; 512];
         // SAFETY: the configuration is live, and `text` is as long as we say.
         let client = unsafe {
+            rd::rd_kafka_conf_enable_sasl_queue(native.ptr(), makes_own_tokens.into());
             rd::rd_kafka_conf_set_events(native.ptr(), events);
             rd::rd_kafka_new(kind, native.ptr(), text.as_mut_ptr(), text.len())
         };
         // SAFETY: `text` was zeroed, and the client terminates what it writes.
-        let client =
+        let handle =
             NonNull::new(client).ok_or_else(|| invalid(unsafe { owned(text.as_ptr()) }))?;
         // On success the client owns the configuration.
         std::mem::forget(native);
         // SAFETY: the client is live; null means its main queue.
-        unsafe { rd::rd_kafka_set_log_queue(client.as_ptr(), ptr::null_mut()) };
-        Ok(Arc::new(Self(client)))
+        unsafe { rd::rd_kafka_set_log_queue(client, ptr::null_mut()) };
+        // SAFETY: the client's drop ends the lease first.
+        let lease = (config.tokens()).map(|tokens| unsafe { oauth::supply(handle, tokens) });
+        let client = Arc::new(Self { handle, lease });
+        if makes_own_tokens {
+            oauth::refresh_in_background(&client)?;
+        }
+        Ok(client)
+    }
+
+    /// Those that it signs in with.
+    pub(crate) fn tokens(&self) -> Option<&Tokens> {
+        self.lease.as_ref().map(Lease::tokens)
     }
 
     /// A client that can read a group's commits, and never joins it.
@@ -62,7 +80,7 @@ impl Client {
     }
 
     pub(super) fn ptr(&self) -> *mut rd::rd_kafka_t {
-        self.0.as_ptr()
+        self.handle.as_ptr()
     }
 
     /// Whether a broker answers. Gives the id of one that is likely to answer again.
@@ -187,6 +205,7 @@ impl Drop for Client {
     fn drop(&mut self) {
         // Leaving the group is the source's own step, with a deadline. Here it would have none.
         const NO_CONSUMER_CLOSE: i32 = 0x8;
+        self.lease = None;
         // SAFETY: every queue and topic handle holds an `Arc` of the client, so none is left.
         unsafe { rd::rd_kafka_destroy_flags(self.ptr(), NO_CONSUMER_CLOSE) }
     }

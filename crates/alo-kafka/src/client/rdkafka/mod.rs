@@ -12,6 +12,7 @@ mod list;
 mod lookups;
 mod member;
 mod message;
+mod oauth;
 mod probe;
 mod producer;
 mod queue;

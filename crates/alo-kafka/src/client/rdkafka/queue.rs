@@ -7,7 +7,7 @@ use rdkafka::bindings as rd;
 
 use super::client::Client;
 use super::list::{self, Element};
-use super::{failure, millis, owned};
+use super::{failure, millis, oauth, owned};
 use crate::background::Doorbell;
 use crate::client::{Code, Failure};
 use crate::config::Config;
@@ -43,7 +43,7 @@ pub(crate) enum Notice {
 pub(super) struct Queue {
     queue: NonNull<rd::rd_kafka_queue_t>,
     _doorbell: Arc<Doorbell>,
-    _client: Arc<Client>,
+    client: Arc<Client>,
 }
 
 // SAFETY: each of librdkafka's queues has its own lock.
@@ -71,7 +71,7 @@ impl Queue {
         Ok(Self {
             queue,
             _doorbell: Arc::clone(doorbell),
-            _client: Arc::clone(client),
+            client: Arc::clone(client),
         })
     }
 
@@ -87,10 +87,7 @@ impl Queue {
     pub(super) fn wait(&self, timeout: Duration) -> Option<RawEvent<'_>> {
         // SAFETY: the queue is live.
         let event = NonNull::new(unsafe { rd::rd_kafka_queue_poll(self.ptr(), millis(timeout)) })?;
-        Some(RawEvent {
-            event,
-            _queue: self,
-        })
+        Some(RawEvent { event, queue: self })
     }
 }
 
@@ -107,7 +104,7 @@ impl Drop for Queue {
 
 pub(super) struct RawEvent<'a> {
     event: NonNull<rd::rd_kafka_event_t>,
-    _queue: &'a Queue,
+    queue: &'a Queue,
 }
 
 impl RawEvent<'_> {
@@ -141,9 +138,11 @@ impl RawEvent<'_> {
                     _ => Notice::Revoke(positions()),
                 },
                 rd::RD_KAFKA_EVENT_OFFSET_COMMIT => Notice::Committed(self.result(), positions()),
-                rd::RD_KAFKA_EVENT_ERROR => {
-                    self.result().err().map_or(Notice::Other, Notice::Error)
-                }
+                rd::RD_KAFKA_EVENT_ERROR => match (self.result(), self.queue.client.tokens()) {
+                    (Ok(()), _) => Notice::Other,
+                    (Err(failure), None) => Notice::Error(failure),
+                    (Err(failure), Some(tokens)) => oauth::review(failure, tokens),
+                },
                 rd::RD_KAFKA_EVENT_LOG => {
                     let (mut facility, mut text, mut level) = (ptr::null(), ptr::null(), 7);
                     rd::rd_kafka_event_log(event, &mut facility, &mut text, &mut level);

@@ -67,7 +67,7 @@ pub(crate) struct Connection {
     max_answer_bytes: usize,
     last_request: i32,
     timeout: Duration,
-    /// When to replace it, before the broker ends its SASL session.
+    /// When to sign in again, before the broker ends its SASL session.
     expires_at: Option<Instant>,
 }
 
@@ -90,6 +90,7 @@ impl Dialer {
 
     /// Each step of it has `timeout`, and so has each request until another is set.
     pub(crate) fn dial(&self, address: &Address, timeout: Duration) -> Result<Connection, Failure> {
+        self.sasl.as_ref().map_or(Ok(()), Sasl::check_ready)?;
         let dialed = self.connect(address, timeout);
         let tcp = dialed.map_err(|cause| broken(address, "cannot connect", &cause))?;
         let plain = Tcp(Arc::clone(&tcp));
@@ -108,12 +109,27 @@ impl Dialer {
             expires_at: None,
         };
         connection.check_versions()?;
+        self.sign_in(&mut connection)?;
+        Ok(connection)
+    }
+
+    /// Signs in again if the session is near its end. With `None` it takes a new connection: the
+    /// broker may have closed this one, and lets none sign in twice within a second.
+    pub(crate) fn reuse(&self, mut connection: Connection) -> Option<Connection> {
+        if connection.expires_at.is_some_and(|at| at <= Instant::now()) {
+            self.sign_in(&mut connection).ok()?;
+            tracing::debug!(broker = %connection.address, "signed in again on an open connection");
+        }
+        Some(connection)
+    }
+
+    fn sign_in(&self, connection: &mut Connection) -> Result<(), Failure> {
         if let Some(sasl) = &self.sasl {
             let began = Instant::now();
-            let lifetime = sasl.sign_in(&mut connection)?;
+            let lifetime = sasl.sign_in(connection)?;
             connection.expires_at = lifetime.and_then(|all| began.checked_add(all / 4 * 3));
         }
-        Ok(connection)
+        Ok(())
     }
 
     /// Ends every request under way, and refuses new connections.
@@ -170,10 +186,6 @@ impl Socket {
 impl Connection {
     pub(crate) fn address(&self) -> &Address {
         &self.address
-    }
-
-    pub(crate) fn has_expired(&self, now: Instant) -> bool {
-        self.expires_at.is_some_and(|at| at <= now)
     }
 
     /// How long the broker may be silent.

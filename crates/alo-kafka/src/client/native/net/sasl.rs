@@ -1,4 +1,4 @@
-//! Signs in with PLAIN or SCRAM.
+//! Signs in with PLAIN, SCRAM or OAUTHBEARER.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use bytes::BufMut;
 use super::connection::Connection;
 use super::wire::{Api, Encode};
 use crate::client::{Code, Failure};
+use crate::sign_in::{Lease, Token, Tokens};
 
 const HANDSHAKE: Api = Api {
     name: "SaslHandshake",
@@ -23,7 +24,12 @@ const AUTHENTICATE: Api = Api {
     is_flexible: false,
 };
 
-pub(crate) struct Sasl {
+pub(crate) enum Sasl {
+    Password(Password),
+    Bearer(Lease),
+}
+
+pub(crate) struct Password {
     mechanism: String,
     user: String,
     password: String,
@@ -31,7 +37,6 @@ pub(crate) struct Sasl {
 
 /// What the broker says to one message.
 struct Challenge {
-    #[cfg_attr(not(feature = "tls"), expect(dead_code, reason = "only SCRAM has one"))]
     bytes: Vec<u8>,
     lifetime: Option<Duration>,
 }
@@ -49,20 +54,60 @@ impl Sasl {
             }
             _ => return Err(format!("the SASL mechanism {mechanism}")),
         }
-        Ok(Self {
+        Ok(Self::Password(Password {
             mechanism: mechanism.to_owned(),
             user: user.to_owned(),
             password: password.to_owned(),
-        })
+        }))
+    }
+
+    pub(crate) fn bearer(tokens: &Tokens) -> Self {
+        Self::Bearer(tokens.lease(|_| {}))
+    }
+
+    /// Fails if there is nothing to sign in with, so that no broker is troubled in vain.
+    pub(super) fn check_ready(&self) -> Result<(), Failure> {
+        match self {
+            Self::Password(_) => Ok(()),
+            Self::Bearer(lease) => lease.tokens().current().map(drop),
+        }
     }
 
     /// Returns how long the broker lets the session last.
     pub(super) fn sign_in(&self, connection: &mut Connection) -> Result<Option<Duration>, Failure> {
-        let mut body = Vec::new();
-        body.put_short_text(&self.mechanism);
-        if connection.call(HANDSHAKE, &body, |answer| answer.i16())? != 0 {
-            return Err(refused(connection, format!("it has no {}", self.mechanism)));
+        match self {
+            Self::Password(password) => password.sign_in(connection),
+            Self::Bearer(lease) => {
+                let tokens = lease.tokens();
+                present(&*tokens.current()?, connection).map_err(|failure| tokens.review(failure))
+            }
         }
+    }
+}
+
+fn choose(mechanism: &str, connection: &mut Connection) -> Result<(), Failure> {
+    let mut body = Vec::new();
+    body.put_short_text(mechanism);
+    match connection.call(HANDSHAKE, &body, |answer| answer.i16())? {
+        0 => Ok(()),
+        _ => Err(refused(connection, format!("it has no {mechanism}"))),
+    }
+}
+
+fn present(token: &Token, connection: &mut Connection) -> Result<Option<Duration>, Failure> {
+    choose("OAUTHBEARER", connection)?;
+    let answer = exchange(connection, token.first_message().as_bytes())?;
+    // A refusal comes with no error code, as a challenge that gives the reason.
+    if answer.bytes.first().is_some_and(|byte| *byte != 0) {
+        let reason = String::from_utf8_lossy(&answer.bytes);
+        return Err(refused(connection, reason.replace(char::is_control, " ")));
+    }
+    Ok(answer.lifetime)
+}
+
+impl Password {
+    fn sign_in(&self, connection: &mut Connection) -> Result<Option<Duration>, Failure> {
+        choose(&self.mechanism, connection)?;
         #[cfg(feature = "tls")]
         if self.mechanism != "PLAIN" {
             return self.scram(connection);

@@ -193,3 +193,19 @@ fn a_wrong_host_name_is_refused() {
         sign_in(host, &[("ssl.endpoint.identification.algorithm", "none")]).unwrap();
     }
 }
+
+/// A refused password would hand fetching over to librdkafka.
+#[test]
+#[cfg(feature = "tls")]
+#[ignore = "needs Kafka"]
+fn a_wrong_token_is_refused_as_no_password_is() {
+    let brokers = std::env::var("ALO_KAFKA_OAUTH").expect("tests/run sets it");
+    let kafka = crate::Kafka::new(&brokers).set("security.protocol", "SASL_PLAINTEXT");
+    let ends_at = std::time::SystemTime::now() + WAIT * 10;
+    let kafka = kafka.oauth(move || async move { Ok(crate::Token::new("a.b.", ends_at)) });
+    let config = kafka.config.consumer("group", &[]).unwrap();
+    let dialer = Settings::new(&config, &[]).unwrap().dialer;
+    config.tokens().unwrap().await_valid(WAIT, WAIT).unwrap();
+    let dialed = dialer.dial(&Address::parse(&brokers).unwrap(), WAIT);
+    assert_refused(dialed.map(drop), Code::TokenRefused, "invalid_token");
+}

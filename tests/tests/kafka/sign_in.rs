@@ -1,1 +1,0 @@
-//! The sign_in.
