@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
-use alo::{AloStream, ErrorKind, State};
-use alo_kafka::{Kafka, Outgoing, Token};
-use alo_tests::{PATIENCE, eventually};
+use alo::{AloStream, Control, ErrorKind, State};
+use alo_kafka::{Kafka, Outgoing, Token, Topic, Topology};
+use alo_tests::{PATIENCE, eventually, unique};
 
 use super::{LONG_LIFE, jwt, listener};
 use crate::connect::{refusals, round_trip};
@@ -55,6 +55,11 @@ async fn a_pipeline_outlives_its_tokens_and_a_time_with_none() {
     let copies = source.map(move |record| Outgoing::copy(&record, &*to));
     let pipeline = tokio::spawn(copies.forward(sink));
 
+    let reader = kafka.reader().topic(&input.topic).connect().await.unwrap();
+    let (reading, seen) = (reader.control(), Seen::default());
+    let noting = seen.clone();
+    tokio::spawn(reader.map(move |record| noting.note(&record)).run());
+
     let mut written = Vec::new();
     let mut write_until = async |what, is_done: &dyn Fn() -> bool| {
         let write = async || {
@@ -72,7 +77,8 @@ async fn a_pipeline_outlives_its_tokens_and_a_time_with_none() {
     input.await_commits(&[count]).await;
 
     provider.is_down.store(true, SeqCst);
-    let is_waiting = || control.health().waiting_for() == ["Kafka OAuth token"];
+    let waits = |control: &Control| control.health().waiting_for() == ["Kafka OAuth token"];
+    let is_waiting = || waits(&control) && waits(&reading);
     write_until("health shows the failed refresh", &is_waiting).await;
     let is_cut_off = || control.health().state() == State::Connecting && is_waiting();
     write_until("the broker has ended the sessions", &is_cut_off).await;
@@ -82,6 +88,9 @@ async fn a_pipeline_outlives_its_tokens_and_a_time_with_none() {
     let count = write_until("two more tokens", &|| issued() >= before + 2).await;
     input.await_commits(&[count]).await;
     await_running(&control).await;
+    seen.await_len(written.len()).await;
+    assert_eq!(seen.sorted(), places(1, count));
+    stop(&reading).await;
     control.stop();
     soon(pipeline).await.unwrap().unwrap();
     let stored = output.witness.read(&output.topic).await;
@@ -95,6 +104,16 @@ async fn every_client_of_every_clone_has_the_one_token() {
     let (scene, provider) = (Scene::new(2, 2).await, Arc::new(Provider::default()));
     let kafka = provider.signs_in(LONG_LIFE);
     round_trip(kafka.clone().set("client.id", "clone")).await;
+
+    let topic = unique("kafka");
+    let declaring = kafka
+        .clone()
+        .topology(Topology::new().topic(Topic::new(&topic)));
+    declaring.declare().await.unwrap();
+    let producer = kafka.producer().connect().await.unwrap();
+    let receipt = soon(producer.send(Outgoing::to(topic).payload("v"))).await;
+    assert_eq!(receipt.unwrap().offset(), 0);
+    soon(producer.close()).await.unwrap();
 
     // A bucket's source reads the other buckets' commits through clients that nothing polls.
     let buckets = alo_kafka::Buckets::builder()
