@@ -8,8 +8,6 @@
 //!
 //! A source that can go on after a nack describes how in a [`NackPolicy`], and takes each nack
 //! through its [`Nacks`].
-//!
-//! A sink becomes a [`Producer`](crate::Producer) through a [`Transport`] and [`start_producer`].
 
 mod intake;
 mod link;
@@ -20,4 +18,6 @@ pub use self::link::Link;
 pub use self::nack::{LastResort, NackPolicy, Nacks, Remedy, error_text};
 pub use crate::ack::acknowledger::Acknowledger;
 pub use crate::control::{Assignment, Drain, Hold, Progress, Status, Supply};
+// Public for the broker crates alone.
+#[doc(hidden)]
 pub use crate::producer::{Ticket, Transport, start_producer};

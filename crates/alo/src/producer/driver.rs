@@ -115,7 +115,7 @@ impl<T: Transport> Driver<T> {
 
     /// `None` if the producer is closed before a sink is needed and made.
     async fn reconnect(&mut self) -> Option<T::Sink> {
-        while poll_fn(|cx| self.queue.poll_work(cx)).await {
+        while poll_fn(|cx| self.queue.poll_work(cx)).await && !self.queue.is_unwanted() {
             tokio::time::sleep(RECONNECT_PAUSE).await;
             match self.transport.reconnect().await {
                 Ok(sink) => return Some(sink),
@@ -125,14 +125,19 @@ impl<T: Transport> Driver<T> {
         None
     }
 
-    /// Ready when the sink has closed behind the last job, or has failed.
+    /// Ready when the sink has closed behind the last job, has failed, or is to be dropped.
     fn poll_feed(&mut self, cx: &mut Context<'_>, sink: &mut T::Sink) -> Poll<Result<(), Error>> {
         let failed = |error| Error::wrap(ErrorKind::Sink, error);
         for _ in 0..BUDGET {
             let work = self.queue.poll_work(cx);
             // Asked after the waker is set, so that a close is never missed.
-            if work != Poll::Ready(true) && !self.queue.is_open() {
-                T::hurry(sink);
+            if !self.queue.is_open() {
+                if self.queue.is_unwanted() {
+                    return Poll::Ready(Ok(()));
+                }
+                if work != Poll::Ready(true) {
+                    T::hurry(sink);
+                }
             }
             match work {
                 Poll::Ready(true) => ready!(sink.poll_ready_unpin(cx)).map_err(failed)?,
@@ -154,7 +159,7 @@ impl<T: Transport> Driver<T> {
 impl<T: Transport> Drop for Driver<T> {
     fn drop(&mut self) {
         let text = "the producer's task has ended: has its runtime shut down?";
-        self.queue.abort(&Error::new(ErrorKind::Sink, text));
+        self.queue.abort(text);
         self.queue.end_close();
     }
 }

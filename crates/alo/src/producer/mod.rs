@@ -31,8 +31,8 @@ use crate::Error;
 /// [`Collector::producer`](crate::testing::Collector::producer). A pipeline uses one through
 /// [`publish`](crate::AloStream::publish).
 ///
-/// No failure is final: if its client or connection cannot go on, the sends that it held fail, and
-/// the next send makes a new one.
+/// If its client or connection cannot go on, the sends that it held fail, and the next send makes a
+/// new one.
 ///
 /// Dropping the last clone closes it in the background. What was sent is still written, but only
 /// while the process and its runtime last, so [`close`](Self::close) it before `main` returns.
@@ -53,7 +53,7 @@ struct Handle<M, R>(Arc<Queue<M, R>>);
 
 impl<M, R> Drop for Handle<M, R> {
     fn drop(&mut self) {
-        self.0.begin_close();
+        self.0.orphan();
     }
 }
 
@@ -70,7 +70,8 @@ impl<M: Send + 'static, R: Send + 'static> Producer<M, R> {
     ///
     /// # Errors
     /// The message was refused, its write could not be confirmed, or the producer is closed. If
-    /// the error is [permanent](Error::is_permanent), sending the message again cannot help.
+    /// the error is [permanent](Error::is_permanent), sending the message again cannot help. That of
+    /// a closed producer is [fatal](Error::is_fatal).
     pub fn send(&self, mut outgoing: M) -> Sending<R> {
         self.queue().carry_trace(&mut outgoing);
         Sending::start(self.queue(), outgoing)

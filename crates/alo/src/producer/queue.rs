@@ -23,12 +23,18 @@ pub(crate) struct Queue<M, R> {
     set_header: fn(&mut M, &str, &[u8]),
     headers: Headers,
     pub(super) failures: Arc<Failures>,
+    /// Each job of a `send`, and each of a `publish`, holds a clone of one until it has its verdict.
+    pub(super) sends: Arc<()>,
+    pub(crate) publishes: Arc<()>,
     state: Mutex<State<M, R>>,
 }
 
 struct State<M, R> {
     line: Line<Job<M, R>>,
-    is_open: bool,
+    /// Why it takes no more jobs.
+    refusal: Option<&'static str>,
+    /// Whether the last clone of the producer is gone.
+    is_orphaned: bool,
     /// Whether the driver has ended.
     is_closed: bool,
     driver: Option<Waker>,
@@ -37,6 +43,10 @@ struct State<M, R> {
 }
 
 impl<M, R> State<M, R> {
+    fn is_open(&self) -> bool {
+        self.refusal.is_none()
+    }
+
     fn is_over(&self) -> bool {
         self.is_closed && self.line.taken() == 0
     }
@@ -65,9 +75,12 @@ impl<M, R> Queue<M, R> {
             set_header: T::set_header,
             headers: Headers::new(decorators),
             failures: Arc::new(Failures::new(T::SYSTEM)),
+            sends: Arc::default(),
+            publishes: Arc::default(),
             state: Mutex::new(State {
                 line: Line::new(bound),
-                is_open: true,
+                refusal: None,
+                is_orphaned: false,
                 is_closed: false,
                 driver: None,
                 closers: Vec::new(),
@@ -84,10 +97,9 @@ impl<M, R> Queue<M, R> {
     pub(crate) fn join(&self, outgoing: M, ack: Ack, hear: Hear<R>) -> Option<u64> {
         let size = (self.size)(&outgoing);
         let mut state = self.state.lock();
-        if !state.is_open {
+        if let Some(refusal) = state.refusal {
             drop(state);
-            let closed = Error::new(ErrorKind::Sink, "the producer is closed");
-            hear(ack, Verdict::Unconfirmed(closed));
+            hear(ack, Verdict::Unconfirmed(final_error(refusal)));
             return None;
         }
         let job = Job {
@@ -133,7 +145,7 @@ impl<M, R> Queue<M, R> {
         while let Some(job) = state.line.admit_next() {
             woken.extend(job.sender.take());
         }
-        if state.line.admitted() > 0 || state.line.taken() == 0 || !state.is_open {
+        if state.line.admitted() > 0 || state.line.taken() == 0 || !state.is_open() {
             woken.extend(state.driver.take());
         }
         if state.is_over() {
@@ -144,13 +156,25 @@ impl<M, R> Queue<M, R> {
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.state.lock().is_open
+        self.state.lock().is_open()
     }
 
     pub(super) fn begin_close(&self) {
         let mut state = self.state.lock();
-        state.is_open = false;
+        state.refusal.get_or_insert("the producer is closed");
         Self::advance(state);
+    }
+
+    pub(super) fn orphan(&self) {
+        self.state.lock().is_orphaned = true;
+        self.begin_close();
+    }
+
+    /// Whether all that is left was published by pipelines that are gone. Their messages are being
+    /// delivered again, and these writes could land behind later ones of their keys.
+    pub(super) fn is_unwanted(&self) -> bool {
+        let is_held = |token| Arc::strong_count(token) > 1;
+        self.state.lock().is_orphaned && is_held(&self.publishes) && !is_held(&self.sends)
     }
 
     /// Ready once the driver has ended, and every job has its verdict.
@@ -174,7 +198,7 @@ impl<M, R> Queue<M, R> {
     /// For the driver: `true` once there is a job to take, and `false` if there never will be.
     pub(super) fn poll_work(&self, cx: &mut Context<'_>) -> Poll<bool> {
         self.poll_driver(cx, |state| match state.line.admitted() {
-            0 if state.is_open || state.line.waiting() > 0 => None,
+            0 if state.is_open() || state.line.waiting() > 0 => None,
             admitted => Some(admitted > 0),
         })
     }
@@ -235,13 +259,18 @@ impl<M: Send + 'static, R: Send + 'static> Queue<M, R> {
     }
 
     /// Fails the jobs that have not been taken, also those for which there is no room.
-    pub(super) fn abort(self: &Arc<Self>, error: &Error) {
+    pub(super) fn abort(self: &Arc<Self>, why: &'static str) {
         let mut state = self.state.lock();
-        state.is_open = false;
+        state.refusal.get_or_insert(why);
         state.line.lift_bound();
         Self::advance(state);
-        self.fail_all(error);
+        self.fail_all(&final_error(why));
     }
+}
+
+/// Every later send would fail alike, and a handler must not skip or dead-letter its backlog for it.
+fn final_error(why: &'static str) -> Error {
+    Error::wrap(ErrorKind::Sink, crate::fatal(why))
 }
 
 impl<M: Send, R> AnyQueue for Queue<M, R> {

@@ -24,7 +24,9 @@ impl<R: Send + 'static> Sending<R> {
     pub(super) fn start<M: Send + 'static>(queue: &Arc<Queue<M, R>>, outgoing: M) -> Self {
         let (tell, answer) = oneshot::channel();
         let failures = Arc::clone(&queue.failures);
+        let token = Arc::clone(&queue.sends);
         let hear = move |_, verdict| {
+            drop(token);
             let _ = tell.send(match verdict {
                 Verdict::Written(receipt) => Ok(receipt),
                 Verdict::Refused(error) | Verdict::Unconfirmed(error) => Err(failures.add(error)),

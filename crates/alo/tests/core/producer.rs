@@ -1,8 +1,8 @@
 //! `Producer`, over a sink whose confirms, failures and reconnects the test decides.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use alo::adapter::{Ticket, Transport, start_producer};
@@ -21,19 +21,32 @@ pub(crate) struct Broker {
     is_down: Arc<AtomicBool>,
     is_closed: Arc<AtomicBool>,
     flushing: Arc<futures::task::AtomicWaker>,
+    /// Lives as long as the first sink does.
+    sink: Arc<Mutex<Weak<()>>>,
+    _as_sink: Arc<()>,
 }
 
 pub(crate) const POISON: u64 = 13;
 
 impl Broker {
     pub(crate) fn producer(&self, messages: usize, bytes: usize) -> Producer<u64, u64> {
-        let (producer, task) = start_producer(self.clone(), self.clone(), messages, bytes, None);
+        let _as_sink = Arc::new(());
+        *self.sink.lock() = Arc::downgrade(&_as_sink);
+        let sink = Self {
+            _as_sink,
+            ..self.clone()
+        };
+        let (producer, task) = start_producer(self.clone(), sink, messages, bytes, None);
         tokio::spawn(task);
         producer
     }
 
     pub(crate) fn taken(&self) -> Vec<u64> {
         self.taken.lock().clone()
+    }
+
+    pub(crate) fn has_sink(&self) -> bool {
+        self.sink.lock().strong_count() > 0
     }
 
     pub(crate) fn is_closed(&self) -> bool {

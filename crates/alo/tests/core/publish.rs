@@ -1,6 +1,7 @@
 //! `publish`. A value is a number, which is written as it is.
 
 use alo::State;
+use futures::FutureExt;
 
 use crate::producer::{ANY, Broker, refuse};
 use crate::support::*;
@@ -175,6 +176,41 @@ async fn a_dropped_pipeline_releases_its_messages_and_sends_no_more() {
         (log.all(), broker.taken()),
         (vec!["release"; 3], vec![1, 2])
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_pipeline_has_its_sink_dropped_unless_a_send_or_a_clone_is_left() {
+    for (keeps_clone, sends) in [(false, false), (true, false), (false, true)] {
+        let (topic, broker) = (open([1]), Broker::default());
+        let producer = broker.producer(ANY, ANY);
+        let (clone, sent) = (
+            keeps_clone.then(|| producer.clone()),
+            sends.then(|| producer.send(2)),
+        );
+        let (running, _) = publishing(topic.source(), producer).await;
+        running.task.abort();
+        idle().await;
+        assert_eq!(broker.has_sink(), keeps_clone || sends);
+
+        drop(clone);
+        if let Some(sent) = sent {
+            broker.confirm([2]).await;
+            assert_eq!(sent.await.unwrap(), 2);
+        }
+        idle().await;
+        assert!(!broker.has_sink() && !broker.is_closed());
+        broker.settle(1, Alo::release).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_skips_nothing_because_its_producer_is_closed() {
+    let (topic, producer) = (Topic::of([1, 2]), Broker::default().producer(ANY, ANY));
+    producer.close().await.unwrap();
+    let send = move |n| producer.send(n).map(|sent| anyhow::Ok(sent?));
+    let error = failure(topic.source().skip_nacks().process(1, send)).await;
+    assert!(error.is_fatal(), "{error}");
+    assert_eq!(topic.remaining(), [1, 2]);
 }
 
 #[tokio::test(start_paused = true)]

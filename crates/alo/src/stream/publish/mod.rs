@@ -20,7 +20,8 @@ use crate::adapter::Assignment;
 use crate::producer::{Queue, Verdict};
 use crate::{Ack, Alo, BoxError, Control, Error, Live, Producer, Watch};
 
-const CAPACITY: usize = 65_536;
+/// Each value is held too, and its size is unknown.
+const CAPACITY: usize = 4096;
 
 /// What the closure of [`publish`](AloStream::publish) may return: the message to write, or a
 /// `Result` of one, whose error nacks.
@@ -110,7 +111,9 @@ impl<T: Send + 'static, M, R: Send + 'static> Outlet<T, M, R> {
         let shadow = ack.shadow();
         let number = self.flight.depart(ack, (self.queue.size)(&outgoing));
         let flight = Arc::clone(&self.flight);
+        let token = Arc::clone(&self.queue.publishes);
         let hear = move |shadow: Ack, verdict| {
+            drop(token);
             shadow.release();
             flight.land(number, verdict, |receipt| (value, receipt));
         };
@@ -154,7 +157,7 @@ where
     }
 
     /// How far the operator reads past the oldest message that has not left, that one included:
-    /// 65,536 by default. It also reads no more while what was written for these passes 64 MiB, or
+    /// 4,096 by default. It also reads no more while what was written for these passes 64 MiB, or
     /// the producer's queue is full.
     pub fn capacity(mut self, messages: impl Into<Live<usize>>) -> Self {
         self.capacity = messages.into();
