@@ -72,22 +72,28 @@ async fn replay(kafka: &Kafka, args: &Args) -> Result<()> {
     });
 
     let (mut count, mut kept) = (0, Vec::new());
-    // A failure ends the stream, and `closed` gives it once what was done is committed.
-    while let Ok(Some(message)) = source.recv().await {
-        if !args.selects(message.value()) {
-            kept.push(message.into_parts().1);
-            continue;
-        }
-        match message.value().clone().into_dead_letter() {
-            Ok(letter) => {
-                sink.feed(message.map(|_| Outgoing::replay(&letter)))
-                    .await?;
-                count += 1;
+    let sending = async {
+        while let Some(message) = source.recv().await? {
+            if !args.selects(message.value()) {
+                kept.push(message.into_parts().1);
+                continue;
             }
-            Err(error) => message.nack(error),
+            match message.value().clone().into_dead_letter() {
+                Ok(letter) => {
+                    let back = message.map(|_| Outgoing::replay(&letter));
+                    sink.feed(back).await?;
+                    count += 1;
+                }
+                Err(error) => message.nack(error),
+            }
         }
+        sink.close().await
+    };
+    tokio::select! {
+        sent = sending => sent.unwrap_or_else(|error| control.fail(error)),
+        // After a signal, the source gives up at its drain timeout on what is not confirmed.
+        _ = control.closed() => {}
     }
-    sink.close().await?;
     // Only now, since a release ends the work on its whole partition.
     kept.into_iter().for_each(Ack::release);
     control.closed().await?;

@@ -174,6 +174,7 @@ async fn main() -> Result<()> {
     let server = axum::serve(listener, routes).with_graceful_shutdown(ended);
     let (enriched, served) = tokio::join!(pipeline, server);
     shop.producer.close().await?;
+    shop.customers.close().await?;
     served?;
     Ok(enriched?)
 }

@@ -104,6 +104,9 @@ async fn a_table_loads_everything_at_each_start_and_follows_its_topic() {
         values(&first, keys) == expected
     })
     .await;
+
+    soon(first.clone().close()).await.unwrap();
+    assert_mentions(&first.get("c").unwrap_err(), &["closed"]);
 }
 
 #[tokio::test]

@@ -79,6 +79,7 @@ impl<C: Consumer + Send + 'static, O: Outlet> Driver<C, O> {
         if let Some(deadline) = link.drain().map(|drain| drain.deadline().into_std()) {
             by = by.min(deadline.checked_sub(MARGIN).unwrap_or(deadline));
         }
+        drop(self.outlet);
         background::drop_by(self.client, by);
         link.close(verdict);
     }

@@ -25,7 +25,7 @@ pub struct Table<V = Bytes> {
 /// What the handles share with the thread.
 pub(super) struct Shared<V> {
     pub(super) topic: String,
-    /// A table that has failed keeps only the reason.
+    /// A table that has failed or been closed keeps only the reason.
     pub(super) state: RwLock<Result<State<V>, Error>>,
     /// The table has become more recent, or has failed.
     pub(super) changed: Notify,
@@ -74,7 +74,7 @@ impl<V> Table<V> {
     /// It waits for as long as the cluster is down, and [`health`](Self::health) and the log say so.
     ///
     /// # Errors
-    /// If the table has failed.
+    /// If the table has failed or been closed.
     pub async fn ready(&self) -> Result<(), Error> {
         loop {
             let changed = self.shared.changed.notified();
@@ -91,6 +91,16 @@ impl<V> Table<V> {
     /// does not answer, `Failed` with the error, and otherwise `Running`.
     pub fn health(&self) -> Health {
         self.control.health()
+    }
+
+    /// Ends the table for all of its clones, and waits at most 5 s for its client to shut down.
+    /// Dropping the last clone does the same in the background, which an exit may cut short.
+    ///
+    /// # Errors
+    /// If the table had failed.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.control.stop();
+        self.control.closed().await
     }
 }
 

@@ -133,9 +133,20 @@ impl<V: Send + Sync + 'static> Outlet for Loader<V> {
     fn failed(&mut self, cause: Error) -> Error {
         let error = self.change(|_| Err(cause.clone())).err().unwrap_or(cause);
         tracing::error!(%error, "a table answers no more");
-        self.link.set_waiting(&self.wait, false);
-        self.link.fail(error.clone());
-        self.shared.changed.notify_waiters();
         error
+    }
+}
+
+impl<V> Drop for Loader<V> {
+    fn drop(&mut self) {
+        let closed = self.shared.error(ErrorKind::Source, "has been closed");
+        let mut state = self.shared.state.write();
+        let contents = state
+            .is_ok()
+            .then(|| std::mem::replace(&mut *state, Err(closed)));
+        drop(state);
+        self.link.set_waiting(&self.wait, false);
+        self.shared.changed.notify_waiters();
+        drop(contents);
     }
 }

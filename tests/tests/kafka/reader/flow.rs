@@ -1,10 +1,12 @@
 //! Acks, holds and `health`, on a reader.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use alo::{AloStream, ErrorKind, Message, State};
 use alo_kafka::Point;
 use alo_tests::{KafkaWitness, PATIENCE, eventually};
+use futures::FutureExt;
 
 use super::*;
 
@@ -52,6 +54,39 @@ async fn a_released_record_comes_again_or_fails_the_reader() {
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Handler);
     assert_mentions(&error, &[&scene.topic, "offset 4"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn among_releases_and_holds_every_record_is_acked_and_none_is_passed_over() {
+    let scene = Scene::on(KafkaWitness::shared(), 3, &[]).await;
+    scene.fill(2000, 1000).await;
+    let mut reader = reader(&scene).connect().await.unwrap();
+    let (mut random, mut left) = (fastrand::Rng::new(), BTreeSet::from_iter(places(3, 2000)));
+    let (mut unsettled, mut due) = (Vec::new(), [0; 3]);
+    eprintln!("the seed is {}", random.get_seed());
+    while !left.is_empty() {
+        let message = next(&mut reader).await;
+        let (partition, offset) = place(message.value());
+        assert!(offset <= std::mem::replace(&mut due[partition as usize], offset + 1));
+        if random.usize(..500) == 0 {
+            let holds = Vec::from_iter(reader.control().assignments().first().map(|it| it.hold()));
+            tokio::spawn(tokio::time::sleep(Duration::from_millis(20)).map(|()| drop(holds)));
+        }
+        unsettled.push(message);
+        if unsettled.len() < 50 && left.len() > 100 {
+            continue;
+        }
+        random.shuffle(&mut unsettled);
+        for message in unsettled.drain(..) {
+            if random.usize(..1000) == 0 {
+                message.release();
+            } else {
+                left.remove(&place(message.value()));
+                message.ack();
+            }
+        }
+    }
 }
 
 #[tokio::test]

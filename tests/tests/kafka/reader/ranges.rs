@@ -102,6 +102,10 @@ async fn it_gives_the_records_between_two_times_in_whatever_order_they_lie() {
             between(100, 200).look_ahead(u64::MAX),
             &["100", "150", "199", "101", "120"]
         ),
+        check(
+            between(100, 200).look_ahead(1),
+            &["100", "150", "199", "101"]
+        ),
         check(between(100, 200).look_ahead(0), &[]),
         check(fractions, &["150", "101"]),
         check(reader(&scene).until(at(11)), &["10", "5", "1", "2"]),

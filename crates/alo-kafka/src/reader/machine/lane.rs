@@ -54,9 +54,11 @@ pub(super) struct Lane {
     tally: Tally,
     /// Read while the partition was held back.
     waiting: VecDeque<Run>,
-    /// The furthest that the log is known to reach.
-    end: i64,
-    /// What `end` was when the client last had no more, unless a record has come since.
+    /// How far the log could be read when its leader was last asked.
+    stable_end: i64,
+    /// As of the last fetch.
+    pub(super) high_watermark: Option<i64>,
+    /// Where the log ended when the client last had no more, unless a record has come since.
     drained_at: Option<i64>,
 }
 
@@ -80,7 +82,8 @@ impl Lane {
             rewinding_since: None,
             tally: Tally::default(),
             waiting: VecDeque::new(),
-            end: start.end,
+            stable_end: start.end,
+            high_watermark: None,
             drained_at: None,
         };
         lane.report(false, cx.now);
@@ -227,7 +230,7 @@ impl Lane {
         if next.offset.abs_diff(self.position.offset) > count as u64 {
             cx.commands.push_back(Command::Gap);
         }
-        (self.position, self.end) = (next, self.end.max(next.offset));
+        self.position = next;
         Ok(())
     }
 
@@ -296,21 +299,20 @@ impl Lane {
         let same = (offset == self.position.offset).then_some(self.position.epoch);
         let epoch = epoch.or(same).unwrap_or(Position::NO_EPOCH);
         self.pass(offset, 0, Position::new(offset, epoch), cx)?;
-        self.hear_of(high_watermark.unwrap_or(offset));
         self.drained_at = Some(high_watermark.unwrap_or(offset).max(offset));
         // Under steady traffic, the next record comes before the next report.
         self.report_supply(true);
         Ok(())
     }
 
-    /// The log reaches at least this far.
-    pub(super) fn hear_of(&mut self, end: i64) {
-        self.end = self.end.max(end);
+    /// A fetch has the later word on it, unless the reader is stalled and makes none.
+    fn end(&self) -> i64 {
+        self.stable_end.max(self.high_watermark.unwrap_or(0))
     }
 
     /// The leader says that the log can be read up to `end`.
     pub(super) fn measured(&mut self, end: i64) -> Result<(), Error> {
-        self.hear_of(end);
+        self.stable_end = end;
         // A cut beyond the position troubles no fetch, and the stop might never be reached.
         match self.extent.stop().is_some_and(|stop| end < stop) && !self.is_read() {
             true => Err(self.cut_back(end)),
@@ -321,7 +323,7 @@ impl Lane {
     /// `is_live` is whether the client is being read, and hears from the brokers: if not, there
     /// may be more than it has shown.
     fn report_supply(&self, is_live: bool) {
-        let is_at_end = is_live && self.drained_at.is_some_and(|then| self.end <= then);
+        let is_at_end = is_live && self.drained_at.is_some_and(|then| self.end() <= then);
         let is_drained = (self.is_read() || is_at_end) && self.waiting.is_empty();
         self.assignment()
             .set_supply(match is_drained && !self.is_rewinding() {
@@ -338,7 +340,7 @@ impl Lane {
     }
 
     pub(super) fn report_progress(&self) {
-        let last = self.extent.likely_stop().unwrap_or(self.end);
+        let last = self.extent.likely_stop().unwrap_or(self.end());
         let unread = last
             .saturating_sub(self.position.offset)
             .max(0)

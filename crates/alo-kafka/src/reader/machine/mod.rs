@@ -155,8 +155,8 @@ impl Machine {
             }
             Event::Ends(ends) => {
                 for (partition, end) in ends {
-                    if let Some((lane, end)) = self.lanes.get_mut(&partition).zip(end) {
-                        lane.hear_of(end);
+                    if let Some(lane) = self.lanes.get_mut(&partition) {
+                        lane.high_watermark = end;
                     }
                 }
             }

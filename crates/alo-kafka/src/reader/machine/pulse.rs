@@ -3,7 +3,7 @@
 //! A fetcher that is silent may have nothing to give, or no broker. The answers tell these apart,
 //! whoever fetches, and say as of when the reader is up to date.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::context::Context;
@@ -25,14 +25,14 @@ pub(super) struct Pulse {
     cause: Option<String>,
     warned_at: Option<Instant>,
     /// The oldest ends that have not all been reached, and when they were asked for.
-    goal: Option<(Instant, Vec<(PartitionId, i64)>)>,
+    goal: Option<(Instant, BTreeMap<PartitionId, i64>)>,
 }
 
 impl Pulse {
     pub(super) fn new(
         interval: Duration,
         asked_at: Instant,
-        ends: Vec<(PartitionId, i64)>,
+        ends: BTreeMap<PartitionId, i64>,
     ) -> Self {
         Self {
             interval,
@@ -102,8 +102,14 @@ impl Pulse {
             metrics::counter!("alo_reconnects_total", "system" => SYSTEM).increment(1);
             tracing::info!("the Kafka cluster answers again");
         }
-        self.goal
-            .get_or_insert_with(|| (self.asked_at, ends.clone()));
+        let (_, goal) = self
+            .goal
+            .get_or_insert_with(|| (self.asked_at, BTreeMap::new()));
+        for (partition, end) in &ends {
+            // A log that was cut back beyond the position may never reach its old end again.
+            let known = goal.entry(partition.clone()).or_insert(*end);
+            *known = (*known).min(*end);
+        }
         (ends, true)
     }
 
@@ -112,8 +118,7 @@ impl Pulse {
         &mut self,
         has_reached: impl Fn(&PartitionId, i64) -> bool,
     ) -> Option<Instant> {
-        let is_met =
-            |ends: &[(PartitionId, i64)]| ends.iter().all(|(id, end)| has_reached(id, *end));
+        let is_met = |ends: &BTreeMap<_, _>| ends.iter().all(|(id, end)| has_reached(id, *end));
         let (as_of, _) = self.goal.take_if(|(_, ends)| is_met(ends))?;
         Some(as_of)
     }

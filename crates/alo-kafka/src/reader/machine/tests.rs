@@ -150,6 +150,21 @@ fn a_cut_between_the_position_and_the_end_is_an_error_and_no_wait() {
 }
 
 #[test]
+fn with_no_end_such_a_cut_only_lowers_what_there_is_to_read() {
+    let mut rig = Rig::new(Extent::open(None));
+    rig.fetch(0..5).unwrap();
+    rig.wait(1);
+    rig.answer(Some(5)).unwrap();
+    rig.wait(1);
+    assert!(rig.as_of.is_some());
+    assert_eq!(
+        rig.link.control().health().lag(),
+        Some(5),
+        "read and not acked"
+    );
+}
+
+#[test]
 fn what_comes_from_a_client_that_has_lost_its_place_counts_for_nothing() {
     let mut rig = Rig::new(Extent::open(None));
     rig.fetch(0..3).unwrap();
