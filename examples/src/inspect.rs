@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::DefaultClientContext;
+use anyhow::Result;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::types::RDKafkaErrorCode::TopicAlreadyExists;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,20 +48,4 @@ pub fn committed(brokers: &str, group: &str, topic: &str) -> Result<i64> {
         _ => 0,
     });
     Ok(offsets.sum())
-}
-
-/// Creates the topics that do not exist, with the cluster's default replication.
-pub async fn create_missing_topics(brokers: &str, topics: &[(&str, i32)]) -> Result<()> {
-    let admin: AdminClient<DefaultClientContext> = config(brokers).create()?;
-    let new = |&(name, partitions)| NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
-    let topics: Vec<_> = topics.iter().map(new).collect();
-    let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
-    for result in admin.create_topics(&topics, &options).await? {
-        if let Err((topic, code)) = result
-            && code != TopicAlreadyExists
-        {
-            bail!("cannot create the topic {topic}: {code}");
-        }
-    }
-    Ok(())
 }

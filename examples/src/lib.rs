@@ -4,10 +4,11 @@ mod in_process;
 mod inspect;
 mod lines;
 
+use alo_kafka::{Kafka, Topic, Topology};
 use tracing_subscriber::EnvFilter;
 
 pub use self::in_process::InProcessCluster;
-pub use self::inspect::{committed, create_missing_topics, partition_count, written};
+pub use self::inspect::{committed, partition_count, written};
 pub use self::lines::{lossy, print_lines};
 
 /// librdkafka allocates each record on one thread and frees it on another, which glibc's `malloc`
@@ -22,4 +23,16 @@ pub fn init_logging() {
         .with_env_filter(filter)
         .with_writer(std::io::stderr)
         .init();
+}
+
+/// Creates the topics that do not exist, with these numbers of partitions.
+pub async fn create_missing_topics(
+    brokers: &str,
+    topics: &[(&str, i32)],
+) -> Result<(), alo::Error> {
+    let topics = topics
+        .iter()
+        .map(|(name, count)| Topic::new(*name).partitions(*count));
+    let topology = topics.fold(Topology::new(), Topology::topic);
+    Kafka::new(brokers).topology(topology).declare().await
 }

@@ -127,19 +127,15 @@ impl Kafka {
         }
     }
 
-    /// The number of partitions of a topic that must exist.
-    pub(crate) fn partitions(&self, client: &Arc<Client>, topic: &str) -> Result<i32, Error> {
-        check_topic_name(topic)?;
-        let what = format!("the topic `{topic}` does not exist or cannot be used");
-        self.insist(&what, |wait| client.partitions(topic, wait))
-    }
-
     /// The number of partitions of each of these topics, or an error that names all that are missing.
     pub(crate) fn require_topics(
         &self,
         client: &Arc<Client>,
         topics: &[impl AsRef<str>],
     ) -> Result<Vec<i32>, Error> {
+        if topics.is_empty() {
+            return Ok(Vec::new());
+        }
         let names = BTreeSet::from_iter(topics.iter().map(AsRef::as_ref));
         names.iter().try_for_each(|name| check_topic_name(name))?;
         let names = Vec::from_iter(names.into_iter().map(Arc::from));
@@ -153,6 +149,12 @@ impl Kafka {
                     Ok(layout) => drop(counts.insert(name, layout.partitions)),
                     Err(failure) => unusable.push((name, failure)),
                 }
+            }
+            // Unlike a description, this makes a broker create the topic, if it and the client's
+            // `allow.auto.create.topics` permit.
+            let asked_at = Instant::now();
+            for (name, _) in &unusable {
+                let _ = client.partitions(name, wait.saturating_sub(asked_at.elapsed()));
             }
             if let Some((_, failure)) = unusable.first() {
                 return Err(failure.clone());

@@ -1,5 +1,6 @@
 //! Kafka for [`alo`]: a source that commits only finished work, and a sink that acks on the
-//! broker's confirmation.
+//! broker's confirmation. For the rest of a service there are a [`Producer`], a
+//! [reader](Kafka::reader) with no group, a [`Table`] and a [`Topology`].
 //!
 //! ```no_run
 //! use alo::{AloStream, Message};
@@ -40,13 +41,15 @@ mod topology;
 pub use self::buckets::{BucketRouting, Buckets, BucketsBuilder, Fallback};
 pub use self::kafka::Kafka;
 pub use self::outgoing::Outgoing;
-pub use self::producer::*;
-pub use self::reader::*;
+pub use self::producer::{Producer, ProducerBuilder, Receipt};
+pub use self::reader::{KafkaReader, Point, ReaderBuilder};
 pub use self::record::{Record, RecordBuilder};
-pub use self::sign_in::*;
+#[cfg(feature = "oidc")]
+pub use self::sign_in::Oidc;
+pub use self::sign_in::Token;
 pub use self::sink::{KafkaSink, SinkBuilder};
 pub use self::source::{Assigned, Assignor, KafkaSource, Revoked, SourceBuilder};
-pub use self::table::*;
+pub use self::table::{Table, TableBuilder};
 pub use self::topology::{Topic, Topology};
 
 /// The `system` of every partition and metric.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use alo::AloStream;
-use alo_kafka::{Kafka, Record};
+use alo_kafka::{Kafka, Record, Revoked};
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
@@ -26,6 +26,9 @@ struct Args {
     remember_acks: bool,
     #[arg(long)]
     until_caught_up: bool,
+    /// Prints each call of a revoke hook.
+    #[arg(long)]
+    on_revoke: bool,
 }
 
 static STARTED: AtomicU64 = AtomicU64::new(0);
@@ -44,6 +47,12 @@ async fn main() -> anyhow::Result<()> {
     }
     if args.until_caught_up {
         builder = builder.until_caught_up();
+    }
+    if args.on_revoke {
+        builder = builder.on_revoke(async |it: Revoked| {
+            println!("revoke hook: lost {}", it.is_lost());
+            anyhow::Ok(())
+        });
     }
     println!("{builder:?}");
 

@@ -12,6 +12,7 @@ async fn an_idle_partition_keeps_its_commit_through_a_stop_and_a_kill() {
     let settings = [
         "offsets.retention.minutes=1",
         "offsets.retention.check.interval.ms=500",
+        "auto.create.topics.enable=true",
     ];
     let cluster = PrivateKafka::with_settings(1, &settings).await;
     let stopped = Scene::on(cluster.witness().clone(), 1, &[]).await;
@@ -39,6 +40,8 @@ async fn an_idle_partition_keeps_its_commit_through_a_stop_and_a_kill() {
     tokio::time::sleep(Duration::from_secs(12)).await;
     let groups_are_empty = set_alarm().await;
 
+    // The broker has nothing else to do meanwhile.
+    crate::topology::a_broker_creates_a_topic_only_for_a_client_that_allows_it(&stopped).await;
     expires(idle_for_a_minute).await;
     stop(&member).await;
     reader.kill().await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use alo::{Alo, AloStream, Control, ErrorKind, State};
 use alo_kafka::{Assigned, Record, Revoked, SourceBuilder};
-use alo_tests::{PATIENCE, eventually};
+use alo_tests::{Child, PATIENCE, eventually};
 use tokio::sync::Semaphore;
 
 use crate::support::*;
@@ -261,4 +261,25 @@ async fn a_member_that_is_fenced_is_told_that_its_partitions_are_lost() {
     soon(first.map(drop).run()).await.unwrap_err();
     assert_eq!(story.of(0), ["lost at 2"]);
     close(twin, again).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_member_whose_session_has_timed_out_is_told_that_its_partition_is_lost() {
+    under_each_protocol(async |protocol| {
+        let scene = Scene::new(1, 1).await;
+        let mut frozen = Child::spawn(&mut protocol.reader(&scene, &["--on-revoke"]));
+        frozen.line_with("reading").await;
+        frozen.suspend();
+        let heir = protocol.source(&scene).connect().await.unwrap();
+        await_partitions(&heir.control(), 1).await;
+        frozen.resume();
+        assert_eq!(
+            frozen.line_with("revoke hook").await,
+            "revoke hook: lost true"
+        );
+        frozen.kill().await;
+        close(heir, Vec::new()).await;
+    })
+    .await;
 }

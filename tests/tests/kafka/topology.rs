@@ -125,3 +125,16 @@ async fn connect_names_every_missing_topic_and_creates_the_side_topics_on_reques
         assert_eq!(settings["max.message.bytes"], "2000000");
     }
 }
+
+/// For a broker that has `auto.create.topics.enable`.
+pub(crate) async fn a_broker_creates_a_topic_only_for_a_client_that_allows_it(scene: &Scene) {
+    let topic = unique("implied");
+    let source = scene.kafka().source(unique("implied")).topic(&topic);
+    assert_mentions(&source.clone().connect().await.unwrap_err(), &[&topic]);
+
+    // It may take the broker longer to create the topic than `connect` waits for a missing one.
+    let source = source.set("allow.auto.create.topics", "true");
+    let connects = async || source.clone().connect().await.ok();
+    let source = alo_tests::eventually_some(alo_tests::PATIENCE, "it is created", connects).await;
+    close(source, Vec::new()).await;
+}

@@ -66,6 +66,8 @@ async fn keep(supplier: Arc<Supplier>, shared: &Shared) {
                 schedule.failed(cause.clone(), fastrand::f32(), now);
                 let (has_expired, wait) = (schedule.valid(now).is_none(), schedule.rest(now));
                 drop(schedule);
+                metrics::counter!("alo_token_failures_total", "system" => crate::SYSTEM)
+                    .increment(1);
                 let text = "cannot get an OAuth token for Kafka: trying again";
                 tracing::warn!(cause, has_valid_token = !has_expired, ?wait, "{text}");
             }

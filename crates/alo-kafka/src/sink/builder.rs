@@ -70,8 +70,9 @@ impl SinkBuilder {
         kafka.reach(producer.client(), || producer.next_event(|_, _| {}))?;
 
         let (mut routers, mut bucketed) = (Vec::new(), Vec::new());
-        for (topic, routing) in self.bucketed {
-            let count = kafka.partitions(producer.client(), &topic)?;
+        let topics = Vec::from_iter(self.bucketed.iter().map(|(topic, _)| topic));
+        let counts = kafka.require_topics(producer.client(), &topics)?;
+        for ((topic, routing), count) in self.bucketed.into_iter().zip(counts) {
             routers.push(Router::new(routing, count)?);
             bucketed.push((topic, count.into()));
         }

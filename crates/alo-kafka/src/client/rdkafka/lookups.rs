@@ -63,16 +63,21 @@ pub(crate) fn edges(
     let ends = client.offsets(&timed, timeout)?;
     let ends = BTreeMap::from_iter(ends.iter().map(|end| (end.id(), end.position())));
 
-    let found = client.offsets(&of.iter().map(ask).collect::<Vec<_>>(), timeout)?;
-    let place = |edge: &Element| {
-        let known = [edge.position()]
-            .into_iter()
-            .chain(ends.get(&edge.id()).copied());
-        let position = { known }.find(|position| position.offset >= 0);
+    let asked = Vec::from_iter(of.iter().map(ask));
+    let found = client.offsets(&asked, timeout)?;
+    let place = |(asked, found): (&Element, &Element)| {
+        let end = ends.get(&found.id()).copied();
+        let position = match end {
+            Some(end) if found.offset < 0 => Some(end),
+            // The time is still there if the broker has left the partition out.
+            Some(end) if found.offset == asked.offset && found.offset > end.offset => None,
+            _ => Some(found.position()),
+        };
+        let position = position.filter(|position| position.offset >= 0);
         let missing = || Failure::new(Code::Other, "a broker gave no offset");
-        Ok((edge.id(), position.ok_or_else(missing)?))
+        Ok((found.id(), position.ok_or_else(missing)?))
     };
-    found.iter().map(place).collect()
+    asked.iter().zip(&found).map(place).collect()
 }
 
 /// One leader that does not answer fails the whole request, so each is then asked by itself.
