@@ -1,6 +1,6 @@
 //! Prints a topic's records between two times, one line of JSON each, and ends.
 //!
-//! It joins no group, and fetches little more than it prints.
+//! It joins no group, and fetches little more than it prints and the records of `--look-ahead`.
 
 use std::time::SystemTime;
 

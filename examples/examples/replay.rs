@@ -1,7 +1,10 @@
 //! Sends the records of a dead-letter topic back to the partitions that they came from, or lists them.
 //!
 //! It ends at what the topic held when it started, so a record that fails again is not replayed in
-//! a loop. The group's commits keep a later run from sending a record twice.
+//! a loop. The group's commits keep a later run from sending a record twice, within the limit
+//! that `--matching` warns of.
+
+use std::collections::HashMap;
 
 use alo::{Ack, AloStream, DeadLetter, Message};
 use alo_examples::{lossy, print_lines};
@@ -59,6 +62,28 @@ async fn list(kafka: &Kafka, args: &Args) -> Result<()> {
     print_lines(records.filter(|record| args.selects(record)).map(describe)).await
 }
 
+/// Counts the runs of dead letters that are passed over. A commit has room for only so many.
+#[derive(Default)]
+struct Gaps(HashMap<i32, (usize, i64)>);
+
+impl Gaps {
+    const REMEMBERED: usize = 700;
+
+    fn note(&mut self, record: &Record) {
+        let (partition, offset) = (record.partition(), record.offset());
+        let (runs, next) = self.0.entry(partition).or_insert((0, -1));
+        if std::mem::replace(next, offset + 1) != offset {
+            *runs += 1;
+            if *runs == Self::REMEMBERED + 1 {
+                eprintln!(
+                    "warning: the group may not remember what is replayed from partition \
+                     {partition} after offset {offset}, and each later run would send it again"
+                );
+            }
+        }
+    }
+}
+
 /// A filter would ack what it drops, and the group would commit past it. So those records are kept
 /// unsettled, which holds the commit back, and the group remembers the acks beyond them.
 async fn replay(kafka: &Kafka, args: &Args) -> Result<()> {
@@ -71,10 +96,11 @@ async fn replay(kafka: &Kafka, args: &Args) -> Result<()> {
         stopper.stop();
     });
 
-    let (mut count, mut kept) = (0, Vec::new());
+    let (mut count, mut kept, mut gaps) = (0, Vec::new(), Gaps::default());
     let sending = async {
         while let Some(message) = source.recv().await? {
             if !args.selects(message.value()) {
+                gaps.note(message.value());
                 kept.push(message.into_parts().1);
                 continue;
             }

@@ -60,6 +60,7 @@ impl Kafka {
         let started = Instant::now();
         let mut wait = Duration::from_millis(500);
         let (mut cause, mut all_down) = (None, false);
+        let mut token_refusal: Option<(Failure, Instant)> = None;
         loop {
             let left = self.connect_timeout.saturating_sub(started.elapsed());
             let Err(failure) = client.ping(wait.min(left)) else {
@@ -72,7 +73,14 @@ impl Kafka {
                         all_down = true
                     }
                     Notice::Error(failure) if !refused => {
-                        refused = failure.is_refusal() || failure.code == Code::TokenRefused;
+                        refused = failure.is_refusal();
+                        // The next token may be let in, so this is believed only if it lasts.
+                        if failure.code == Code::TokenRefused {
+                            token_refusal = Some((
+                                failure.clone(),
+                                token_refusal.map_or_else(Instant::now, |it| it.1),
+                            ));
+                        }
                         cause = Some(failure);
                     }
                     Notice::Log(3, text) if cause.is_none() => {
@@ -86,7 +94,11 @@ impl Kafka {
                 }
             }
             let waited = started.elapsed();
-            if refused || all_down && waited >= PATIENCE || waited >= self.connect_timeout {
+            let is_down = match &token_refusal {
+                Some((_, since)) => since.elapsed() >= PATIENCE,
+                None => all_down && waited >= PATIENCE,
+            };
+            if refused || is_down || waited >= self.connect_timeout {
                 let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
                 let what = format!("cannot connect to Kafka at {brokers}");
                 let text = match all_down {
@@ -95,6 +107,7 @@ impl Kafka {
                         .to_owned(),
                     false => format!("no broker answered within {waited:.1?}"),
                 };
+                let cause = token_refusal.map(|(refusal, _)| refusal).or(cause);
                 let cause = cause.unwrap_or(Failure { text, ..failure });
                 return Err(self.error(ErrorKind::Connect, &what, &cause));
             }

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use alo_tests::TestRecord;
+use alo::AloStream;
+use alo_kafka::Point;
+use alo_tests::{KafkaWitness, TestRecord};
 
 use crate::support::*;
 
@@ -56,4 +58,27 @@ async fn a_time_before_1970_is_the_start_and_an_open_transaction_is_not_passed()
     open.commit().await;
     scene.await_end(&[4]).await;
     assert_eq!(texts(&read_all(late()).await), ["held"]);
+}
+
+/// The broker searches only the first segment that has had such a timestamp, and finds nothing.
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_time_whose_first_record_was_deleted_skips_none_of_the_later_ones() {
+    let scene = Scene::on(KafkaWitness::shared(), 1, &[("segment.bytes", "1048576")]).await;
+    for (time, bytes) in [(5000, 700_000), (1000, 1), (3000, 700_000), (4000, 1)] {
+        let record = TestRecord::new(vec![0; bytes]).timestamp(time);
+        scene.witness.produce(&scene.topic, [record]).await;
+    }
+    scene.witness.trim(&scene.topic, 0, 1).await;
+
+    let from_group = read_all(scene.source().start_at(at(2000))).await;
+    assert_eq!(offsets(&from_group), [1, 2, 3]);
+    let (reader, mut read) = (scene.kafka().reader().topic(&scene.topic), Vec::new());
+    let reader = reader.from(at(2000)).until(Point::End).connect().await;
+    let pipeline = reader
+        .unwrap()
+        .map(|record| read.push(record.offset()))
+        .run();
+    soon(pipeline).await.unwrap();
+    assert_eq!(read, [2, 3]);
 }

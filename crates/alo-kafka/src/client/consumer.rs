@@ -128,8 +128,8 @@ pub(crate) enum Edge {
     Start,
     /// The last stable offset, with the leader's present epoch.
     End,
-    /// The first record with this timestamp or a later one, or else the [`End`](Self::End). In
-    /// milliseconds since the Unix epoch, and not negative.
+    /// The first record with this timestamp or a later one, or else the [`End`](Self::End), or the
+    /// start if the broker cannot tell. In milliseconds since 1970, and not negative.
     Time(i64),
 }
 

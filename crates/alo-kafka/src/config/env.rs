@@ -2,7 +2,8 @@
 //!
 //! The prefix is not ours alone: Kafka's scripts read `KAFKA_HEAP_OPTS`, Kubernetes sets
 //! `KAFKA_PORT` for a service of that name, and applications have their `KAFKA_TOPIC`. So a name
-//! that is no setting is passed over, with a warning if it is nearly one.
+//! that is no setting is passed over, with a warning if it is nearly one. Only a near miss of a
+//! setting for TLS is an error.
 
 use std::{collections::BTreeMap, ffi::OsString};
 
@@ -38,7 +39,15 @@ pub(super) fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> Res
     for (name, key) in strangers {
         match keys::nearest(&key) {
             Some(known) if known != key && config.get(known).is_none() => {
+                // Going on without it could mean no encryption, or trusting other certificates.
+                let is_for_tls =
+                    |key: &str| key.starts_with("ssl.") || key.starts_with("security.");
+                let is_risky = is_for_tls(&key) && is_for_tls(known);
                 let known = known.to_ascii_uppercase().replace('.', "_");
+                if is_risky {
+                    let text = format!("{name} is no Kafka setting; did you mean KAFKA_{known}?");
+                    return Err(Error::config(text));
+                }
                 let text = format!("ignored: it is no Kafka setting; did you mean KAFKA_{known}?");
                 tracing::warn!(variable = name, "{text}");
             }

@@ -53,10 +53,11 @@ fn request_timeout(config: &Config, client: &mut ClientConfig, notes: &mut Notes
         notes.insert(KEY.to_owned(), note);
         return;
     }
-    let millis = given.clamp(1000, 300_000);
+    // A limit that was tuned for writes could be too short for any fetch over a slow link.
+    let millis = given.clamp(10_000, 300_000);
     client.set("socket.timeout.ms", millis.to_string());
     if millis != given {
-        notes.insert(KEY.to_owned(), "kept within 1 s and 5 minutes for reading");
+        notes.insert(KEY.to_owned(), "kept within 10 s and 5 minutes for reading");
     }
 }
 

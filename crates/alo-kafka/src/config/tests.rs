@@ -283,6 +283,8 @@ fn variables_of_other_programs_are_passed_over() {
 
 #[test]
 fn a_bad_variable_is_named() {
+    let misspelt = from_variables(&[("KAFKA_SECURITY_PROTOCL", "SSL")]).unwrap_err();
+    assert_has(&misspelt.to_string(), "KAFKA_SECURITY_PROTOCOL");
     let config = from_variables(&[("KAFKA_ACKS", "1")]).unwrap();
     assert_has(&config.producer(&[]).unwrap_err().to_string(), "KAFKA_ACKS");
 }

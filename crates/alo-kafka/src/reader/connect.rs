@@ -74,6 +74,8 @@ impl Connection {
     /// Makes it look at least this often whether it is up to date.
     pub(crate) fn check_every(&mut self, interval: Duration) {
         self.plan.pulse = self.plan.pulse.min(interval);
+        // A partition that it has not found yet leaves it behind too.
+        self.plan.refresh_interval = self.plan.refresh_interval.min(interval);
     }
 
     /// Reads on a thread of this name, until the source of `link` ends.

@@ -93,10 +93,12 @@ fn publish(shared: &Shared, token: Arc<Token>) {
 /// On another thread, so that it can be given up on even if it blocks.
 async fn try_once(supplier: &Arc<Supplier>) -> Result<Token, String> {
     let ((_wanted, unwanted), user) = (oneshot::channel(), Arc::clone(supplier));
-    let call = move || Handle::current().block_on(until(unwanted, async { (user.get)().await }));
+    // Its error is turned into text there too, since that runs the user's code, which may panic.
+    let get = async move { (user.get)().await.map_err(with_causes) };
+    let call = move || Handle::current().block_on(until(unwanted, get));
     let limit = supplier.timing.timeout;
     let token = match timeout(limit, tokio::task::spawn_blocking(call)).await {
-        Ok(Ok(Some(result))) => result.map_err(with_causes)?,
+        Ok(Ok(Some(result))) => result?,
         Ok(Err(error)) => return Err(panic_text(error)),
         Ok(Ok(None)) | Err(_) => return Err(format!("none came within {limit:?}")),
     };

@@ -69,7 +69,9 @@ impl Kafka {
     /// Keeps `health` up to date on the token. A source's thread calls it several times a second.
     pub(crate) fn show_sign_in(&self, link: &Link) {
         if let Some(tokens) = self.config.tokens() {
-            link.set_waiting(WAITING_FOR, tokens.is_overdue());
+            let is_cut_off = || link.control().health().state() == alo::State::Connecting;
+            let is_refused = tokens.was_refused_lately() && is_cut_off();
+            link.set_waiting(WAITING_FOR, is_refused || tokens.is_overdue());
         }
     }
 }

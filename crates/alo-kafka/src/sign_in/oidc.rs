@@ -63,7 +63,8 @@ impl Kafka {
     /// ```
     ///
     /// It takes the place of an earlier token function, and of a client or a login handler in the
-    /// settings.
+    /// settings, with their extensions and the trust store of their JAAS options. For an endpoint
+    /// with a CA of its own, set `https.ca.location`.
     pub fn oidc(mut self, client: Oidc) -> Self {
         let escape = |text: &str| text.replace('\\', "\\\\").replace(',', "\\,");
         let pair = |(name, value): &(String, String)| escape(&format!("{name}={value}"));

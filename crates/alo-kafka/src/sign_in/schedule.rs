@@ -13,6 +13,12 @@ const MAX_REST: Duration = Duration::from_hours(24);
 /// A token that a broker refuses is replaced, but not before it is this old.
 const REPLACE_AFTER: Duration = Duration::from_secs(10);
 
+/// librdkafka repeats a refusal only after 30 s, and does not say when it has got in again.
+const REFUSAL_LASTS: Duration = Duration::from_secs(40);
+
+/// A token with less left could expire in the middle of a `connect`.
+const ENOUGH_TO_CONNECT: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Timing {
     /// For one try.
@@ -39,6 +45,7 @@ pub(super) struct Schedule {
     failures: u32,
     /// The last of those: when it was, and why.
     failure: Option<(Instant, String)>,
+    refused_at: Option<Instant>,
 }
 
 impl Schedule {
@@ -51,6 +58,7 @@ impl Schedule {
             due: now.steady,
             failures: 0,
             failure: None,
+            refused_at: None,
         }
     }
 
@@ -64,6 +72,10 @@ impl Schedule {
 
     pub(super) fn is_overdue(&self, now: Now) -> bool {
         self.failure.is_some() || self.valid(now).is_none()
+    }
+
+    pub(super) fn was_refused_lately(&self, now: Now) -> bool {
+        (self.refused_at).is_some_and(|at| now.steady < at + REFUSAL_LASTS)
     }
 
     /// How long until the next try.
@@ -95,7 +107,8 @@ impl Schedule {
     }
 
     /// It may have been revoked, or end sooner than we were told.
-    pub(super) fn refused(&mut self) {
+    pub(super) fn refused(&mut self, now: Now) {
+        self.refused_at = Some(now.steady);
         if self.failures == 0 {
             self.due = self.due.min(self.obtained_at + REPLACE_AFTER);
         }
@@ -108,10 +121,11 @@ impl Schedule {
         }
     }
 
-    /// After a time with no client, a token that is due could expire in the middle of a `connect`.
+    /// After a time with no client, in which no token was asked for.
     pub(super) fn resume(&mut self, now: Now) {
         if self.failures > 0 || self.rest(now).is_zero() {
-            self.replaced = self.token.take().or(self.replaced.take());
+            let spent = (self.token).take_if(|it| it.expires_at < now.wall + ENOUGH_TO_CONNECT);
+            self.replaced = spent.or(self.replaced.take());
             (self.due, self.failures, self.failure) = (now.steady, 0, None);
         }
     }

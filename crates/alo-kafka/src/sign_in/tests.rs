@@ -62,7 +62,7 @@ fn failures_back_off_and_leave_the_token_in_use_until_it_ends() {
 
     let expired = after(start, 90);
     schedule.failed("down".to_owned(), 1.0, expired);
-    schedule.refused();
+    schedule.refused(expired);
     assert_eq!(schedule.rest(expired).as_millis(), 7500);
     assert!(schedule.valid(expired).is_none());
     schedule.hurry(expired);
@@ -77,14 +77,17 @@ fn a_refusal_or_a_jump_of_the_clock_brings_the_next_token_forward() {
         ..after(start, 1)
     };
     assert!(schedule.rest(woken).is_zero());
-    schedule.refused();
+    assert!(!schedule.was_refused_lately(start));
+    schedule.refused(start);
     assert_eq!(schedule.rest(start), SECOND * 10);
+    assert!(schedule.was_refused_lately(after(start, 39)));
+    assert!(!schedule.was_refused_lately(after(start, 40)));
 }
 
 #[test]
-fn a_token_that_came_due_with_no_client_is_not_used() {
+fn a_token_that_came_due_with_no_client_is_used_only_if_it_will_last_a_connect() {
     let (mut schedule, start) = running();
-    for (seconds, is_used) in [(59, true), (61, false)] {
+    for (seconds, is_used) in [(59, true), (60, true), (61, false)] {
         schedule.resume(after(start, seconds));
         assert_eq!(schedule.valid(after(start, seconds)).is_some(), is_used);
     }

@@ -107,6 +107,10 @@ impl Tokens {
         self.shared.schedule.lock().is_overdue(now())
     }
 
+    pub(crate) fn was_refused_lately(&self) -> bool {
+        self.shared.schedule.lock().was_refused_lately(now())
+    }
+
     /// Gives up after `patience` if the tries fail, and after `timeout` in any case. The caller
     /// must hold a lease.
     pub(crate) fn await_valid(&self, patience: Duration, timeout: Duration) -> Result<(), Error> {
@@ -132,7 +136,7 @@ impl Tokens {
         if failure.code != Code::Authentication {
             return failure;
         }
-        self.change(Schedule::refused);
+        self.change(|schedule| schedule.refused(now()));
         Failure::new(Code::TokenRefused, self.redact(&failure.text))
     }
 

@@ -272,7 +272,7 @@ fn survey(
 
 fn catch_up(
     kafka: &Kafka,
-    client: &Client,
+    client: &Arc<Client>,
     topics: &[TopicInfo],
     settings: &Settings,
 ) -> Result<CatchUp, Error> {

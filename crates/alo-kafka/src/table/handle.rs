@@ -68,7 +68,7 @@ impl<V> Table<V> {
         }
     }
 
-    /// Waits until the table has all that the topic had at `connect`, and is no staler than its
+    /// Waits until the table has all that could be read at `connect`, and is no staler than its
     /// [`max_staleness`](crate::TableBuilder::max_staleness).
     ///
     /// It waits for as long as the cluster is down, and [`health`](Self::health) and the log say so.

@@ -62,6 +62,7 @@ async fn peek_prints_any_record_and_takes_times_as_people_write_them() {
 
     scene.fill(100, 10_000).await;
     let mut cut_short = peek(&[])
+        .env("RUST_LOG", "error")
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()

@@ -20,6 +20,8 @@ const SHORT_LIFE: Duration = Duration::from_secs(3);
 struct Provider {
     issued: AtomicUsize,
     is_down: AtomicBool,
+    /// Its tokens have expired, though it says otherwise.
+    is_stale: AtomicBool,
 }
 
 impl Provider {
@@ -36,7 +38,13 @@ impl Provider {
                 }
                 provider.issued.fetch_add(1, SeqCst);
                 let expires_at = SystemTime::now() + life;
-                Ok(Token::new(jwt(expires_at), expires_at).extension("logicalCluster", "lkc-1"))
+                let is_stale = provider.is_stale.load(SeqCst);
+                let value = jwt(if is_stale {
+                    expires_at - LONG_LIFE
+                } else {
+                    expires_at
+                });
+                Ok(Token::new(value, expires_at).extension("logicalCluster", "lkc-1"))
             }
         })
     }
@@ -96,6 +104,27 @@ async fn a_pipeline_outlives_its_tokens_and_a_time_with_none() {
     let stored = output.witness.read(&output.topic).await;
     let stored = BTreeSet::from_iter(stored.iter().map(|record| record.text().to_owned()));
     assert_eq!(stored, BTreeSet::from_iter(written));
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_source_whose_later_tokens_are_refused_says_so_and_goes_on_with_a_good_one() {
+    let (scene, seen) = (Scene::new(1, 1).await, Seen::default());
+    let provider = Arc::new(Provider::default());
+    let source = provider.signs_in(SHORT_LIFE).source(&scene.group);
+    let control = seen.member(source.topic(&scene.topic)).await;
+    seen.await_len(1).await;
+
+    provider.is_stale.store(true, SeqCst);
+    let says_so = async || {
+        let health = control.health();
+        health.state() == State::Connecting && health.waiting_for() == ["Kafka OAuth token"]
+    };
+    eventually(PATIENCE, "health names the token", says_so).await;
+    provider.is_stale.store(false, SeqCst);
+    scene.fill(1, 1).await;
+    scene.await_commits(&[2]).await;
+    stop(&control).await;
 }
 
 #[tokio::test]

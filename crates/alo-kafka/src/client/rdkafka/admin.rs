@@ -1,5 +1,6 @@
 //! The admin requests: the only ones that tell a topic's id, or what other members have.
 
+mod offsets;
 mod topics;
 
 use std::ptr::{self, NonNull};

@@ -134,23 +134,30 @@ impl Drop for List {
 /// # Safety
 /// `list` must be null or a live list.
 pub(super) unsafe fn read(list: *const rd::rd_kafka_topic_partition_list_t) -> Vec<Element> {
-    // SAFETY: a live list has `cnt` elements, each with a name and `metadata_size` bytes of metadata.
+    // SAFETY: a live list has `cnt` elements.
     unsafe {
         let Some(list) = list.as_ref() else {
             return Vec::new();
         };
-        (0..list.cnt as usize)
-            .map(|index| list.elems.add(index))
-            .map(|element| Element {
-                topic: owned((*element).topic),
-                partition: (*element).partition,
-                offset: (*element).offset,
-                epoch: rd::rd_kafka_topic_partition_get_leader_epoch(element),
-                metadata: slice((*element).metadata.cast::<u8>(), (*element).metadata_size)
-                    .unwrap_or_default()
-                    .to_vec(),
-                failure: Failure::check_field(&raw const (*element).err).err(),
-            })
-            .collect()
+        let elements = (0..list.cnt as usize).map(|index| read_one(list.elems.add(index)));
+        elements.collect()
+    }
+}
+
+/// # Safety
+/// `element` must be live.
+pub(super) unsafe fn read_one(element: *const rd::rd_kafka_topic_partition_t) -> Element {
+    // SAFETY: a live element has a name and `metadata_size` bytes of metadata.
+    unsafe {
+        Element {
+            topic: owned((*element).topic),
+            partition: (*element).partition,
+            offset: (*element).offset,
+            epoch: rd::rd_kafka_topic_partition_get_leader_epoch(element),
+            metadata: slice((*element).metadata.cast::<u8>(), (*element).metadata_size)
+                .unwrap_or_default()
+                .to_vec(),
+            failure: Failure::check_field(&raw const (*element).err).err(),
+        }
     }
 }

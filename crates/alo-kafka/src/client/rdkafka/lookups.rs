@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::client::Client;
+use super::edges::edges;
 use super::list::Element;
 use super::probe;
 use super::session::MemberConfig;
-use crate::client::{Answer, Code, Commit, Edge, Failure, PartitionId, Position, Query};
+use crate::client::{Answer, Commit, Edge, Failure, PartitionId, Position, Query};
 
 /// How long one request may take while a pipeline runs. It is tried again afterwards.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,43 +42,6 @@ pub(super) fn answer(
 pub(crate) fn topic_names(client: &Client, timeout: Duration) -> Result<Vec<Arc<str>>, Failure> {
     let names = client.all_topics(timeout)?;
     Ok(names.into_iter().map(Arc::from).collect())
-}
-
-pub(crate) fn edges(
-    client: &Client,
-    of: &[(PartitionId, Edge)],
-    timeout: Duration,
-) -> Result<Vec<(PartitionId, Position)>, Failure> {
-    let ask = |(partition, edge): &(PartitionId, Edge)| Element {
-        offset: match edge {
-            Edge::Start => Element::START,
-            Edge::End => Element::END,
-            Edge::Time(millis) => *millis,
-        },
-        ..Element::of(partition)
-    };
-    // A time that no record has reached gives no offset. The end that stands in for it is asked for
-    // first, so that it passes over no record that is written between the two requests.
-    let timed = of.iter().filter(|(_, edge)| matches!(edge, Edge::Time(_)));
-    let timed = Vec::from_iter(timed.map(|(partition, _)| ask(&(partition.clone(), Edge::End))));
-    let ends = client.offsets(&timed, timeout)?;
-    let ends = BTreeMap::from_iter(ends.iter().map(|end| (end.id(), end.position())));
-
-    let asked = Vec::from_iter(of.iter().map(ask));
-    let found = client.offsets(&asked, timeout)?;
-    let place = |(asked, found): (&Element, &Element)| {
-        let end = ends.get(&found.id()).copied();
-        let position = match end {
-            Some(end) if found.offset < 0 => Some(end),
-            // The time is still there if the broker has left the partition out.
-            Some(end) if found.offset == asked.offset && found.offset > end.offset => None,
-            _ => Some(found.position()),
-        };
-        let position = position.filter(|position| position.offset >= 0);
-        let missing = || Failure::new(Code::Other, "a broker gave no offset");
-        Ok((found.id(), position.ok_or_else(missing)?))
-    };
-    asked.iter().zip(&found).map(place).collect()
 }
 
 /// One leader that does not answer fails the whole request, so each is then asked by itself.

@@ -6,6 +6,7 @@
 mod admin;
 mod chunks;
 mod client;
+mod edges;
 mod failure;
 mod farewell;
 mod list;
@@ -22,7 +23,8 @@ mod session;
 mod tests;
 
 pub(crate) use self::client::Client;
-pub(crate) use self::lookups::{REQUEST_TIMEOUT, edges, topic_names};
+pub(crate) use self::edges::edges;
+pub(crate) use self::lookups::{REQUEST_TIMEOUT, topic_names};
 pub(crate) use self::member::GroupMember;
 pub(crate) use self::producer::{Producer, Refusal, Sender, Wire};
 pub(crate) use self::queue::{MAX_NOTICES, Notice, log};

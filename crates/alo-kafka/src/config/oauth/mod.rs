@@ -115,9 +115,9 @@ pub(super) fn tokens(
                          `sasl.mechanism` to OAUTHBEARER";
             return Err(config.fault(ENDPOINT, cause));
         }
-        if config.token_fn.is_some() {
+        if config.token_fn.is_some() || config.get(ENDPOINT).is_some() {
             let text = "`security.protocol` or `sasl.mechanism` is not for OAUTHBEARER";
-            tracing::warn!("the token function is not used: {text}");
+            tracing::warn!("no OAuth token is used: {text}");
         }
         ignore("ignored: it is for OAUTHBEARER, which is not in use", "");
         return Ok(None);

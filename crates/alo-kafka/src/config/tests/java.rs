@@ -59,6 +59,10 @@ fn the_timeout_of_requests_counts_for_reading_too() {
         ("socket.timeout.ms", "7000"),
     );
     assert_eq!(given(Role::Consumer, &[java], own.0).unwrap(), "20000");
+    assert_eq!(
+        given(Role::Consumer, &[(java.0, "1000")], own.0).unwrap(),
+        "10000"
+    );
     assert_eq!(given(Role::Consumer, &[java, own], own.0).unwrap(), "7000");
     assert_eq!(given(Role::Producer, &[java], java.0).unwrap(), "20000");
 }
