@@ -108,6 +108,9 @@ impl SourceBuilder {
     /// Where the group is new to a topic, begins each partition at its first record with a
     /// timestamp of `time` or later, or at its end if it has none. This takes the place of
     /// `auto.offset.reset` there. A partition that has a commit goes on from it.
+    ///
+    /// Where the broker cannot tell, as after compaction, a partition begins at its start, with a
+    /// warning.
     pub fn start_at(mut self, time: SystemTime) -> Self {
         self.0.start_time = Some(time);
         self

@@ -230,8 +230,9 @@ async fn run(
     let hook = invoke(&hooks.revoke, revoked, "revoke", name);
     let end = tokio::select! {
         biased;
-        Ok(()) = cancelled => None,
+        // First, so that it always begins, and can drop the partition's state.
         end = tokio::time::timeout(left.unwrap_or(within), hook) => end.ok(),
+        Ok(()) = cancelled => None,
     };
     match end {
         Some(HookEnd::Done) if left.is_none() => HookEnd::Cancelled,

@@ -36,9 +36,7 @@ impl Custody {
         // With no assign hook, the call still waits for an earlier revoke hook of the partition,
         // which would drop the state that the new records make.
         let ticket = call(partition, offset, HookKind::Assign, cx);
-        if assign {
-            cx.hooks.assigning(ticket, partition.clone(), cx.now.steady);
-        }
+        cx.hooks.assigning(ticket, partition.clone(), cx.now.steady);
         Self::Preparing(ticket)
     }
 
@@ -106,7 +104,7 @@ impl Custody {
             (Self::Preparing(_), HookEnd::Done) => *self = Self::Ready,
             (Self::Preparing(_), HookEnd::Cancelled) => {
                 cx.fail(format!(
-                    "the runtime dropped the assign hook of {partition}"
+                    "the runtime has shut down, and cannot run the hooks of {partition}"
                 ));
             }
             (Self::Parting(_, resume, _), HookEnd::Done) => *self = Self::Parted(resume.clone()),

@@ -81,7 +81,7 @@ impl RunningHooks {
             Running::Assign(partition, warn_at) => {
                 if *warn_at <= now {
                     *warn_at = now + WARN_EVERY;
-                    tracing::warn!(%partition, "records wait for the partition's assign hook");
+                    tracing::warn!(%partition, "records wait for a hook of their partition");
                 }
                 true
             }

@@ -169,7 +169,13 @@ impl Machine {
     }
 
     pub(super) fn running_hooks(&self) -> HookSet {
-        self.cx.hooks.kinds()
+        let HookSet { assign, revoke } = self.cx.hooks.kinds();
+        // With no assign hook, its call only waits for an earlier revoke hook.
+        let has_assign = self.cx.settings.hooks.assign;
+        HookSet {
+            assign: assign && has_assign,
+            revoke: revoke || assign && !has_assign,
+        }
     }
 
     /// Whether this client will read no more.
