@@ -264,7 +264,7 @@ async fn a_missing_destination_or_a_policy_that_cannot_work_fails_connect() {
     let (source, rate) = (|| scene.source(), alo::Rate::per_second(1.0));
     let cases = [
         (source().retry([MOMENT]), "-retry` does not exist"),
-        (source().retry([MOMENT, HOUR]), "-retry-200ms` does not"),
+        (source().retry([MOMENT, HOUR]), "-retry-3600s` do not exist"),
         (source().dead_letter(scene.name("-dlq")), "-dlq` does not"),
         (source().quota(rate, rate), "-shaping` does not exist"),
         (source().dead_letter(&scene.topic), "has two jobs"),

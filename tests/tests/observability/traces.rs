@@ -269,6 +269,8 @@ async fn a_producer_carries_on_the_span_or_the_message_in_which_it_is_called() {
     let (kafka, rabbit) = (Kafka::new(witness.brokers()), rabbit(&[&queue]));
     let web = rabbit.producer().decorate(OpenTelemetry::new());
     let web = web.connect().await.unwrap();
+    let audit = kafka.producer().decorate(OpenTelemetry::new());
+    let audit = audit.connect().await.unwrap();
     let undecorated = kafka.producer().connect().await.unwrap();
 
     let request = tracing::info_span!("request");
@@ -283,8 +285,10 @@ async fn a_producer_carries_on_the_span_or_the_message_in_which_it_is_called() {
     request.set_parent(caller).unwrap();
     let order = alo_rabbitmq::Outgoing::to_queue(&queue);
     let send = request.in_scope(|| web.send(order));
+    let noted = request.in_scope(|| audit.send(alo_kafka::Outgoing::to(&topic)));
     drop(request);
     timeout(PATIENCE, send).await.unwrap().unwrap();
+    timeout(PATIENCE, noted).await.unwrap().unwrap();
 
     let record = alo_kafka::Outgoing::to(&topic);
     let (by_hand, copy) = (undecorated.clone(), record.clone());
@@ -300,5 +304,9 @@ async fn a_producer_carries_on_the_span_or_the_message_in_which_it_is_called() {
     assert_eq!(delivery.parent_span_id, id(&request));
     let (stored, expected) = (witness.read(&topic).await, trace.header(id(&delivery)));
     let headers: Vec<_> = stored.iter().map(|it| it.header("traceparent")).collect();
-    assert_eq!(headers, [Some(&*expected); 2]);
+    let of_request = trace.header(id(&request));
+    assert_eq!(
+        headers,
+        [&of_request, &expected, &expected].map(|it| Some(&**it))
+    );
 }

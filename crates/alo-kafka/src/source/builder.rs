@@ -109,8 +109,8 @@ impl SourceBuilder {
     /// timestamp of `time` or later, or at its end if it has none. This takes the place of
     /// `auto.offset.reset` there. A partition that has a commit goes on from it.
     ///
-    /// Where the broker cannot tell, as after compaction, a partition begins at its start, with a
-    /// warning.
+    /// After compaction or deletion, a broker can fail to find such a record. If it shows that
+    /// there is one, which takes Kafka 3.0, the partition begins at its start, with a warning.
     pub fn start_at(mut self, time: SystemTime) -> Self {
         self.0.start_time = Some(time);
         self

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::{Arc, mpsc};
+use std::task::Poll;
 use std::time::Instant;
 
 use alo::{BoxError, Error, ErrorKind};
@@ -228,11 +230,15 @@ async fn run(
         is_lost: is_lost || left.is_none(),
     };
     let hook = invoke(&hooks.revoke, revoked, "revoke", name);
-    let end = tokio::select! {
-        biased;
-        // First, so that it always begins, and can drop the partition's state.
-        end = tokio::time::timeout(left.unwrap_or(within), hook) => end.ok(),
-        Ok(()) = cancelled => None,
+    let mut hook = pin!(tokio::time::timeout(left.unwrap_or(within), hook));
+    // It always begins, so that it can drop the partition's state. A cancel stops any later step.
+    let end = match futures::poll!(&mut hook) {
+        Poll::Ready(end) => end.ok(),
+        Poll::Pending => tokio::select! {
+            biased;
+            Ok(()) = cancelled => None,
+            end = hook => end.ok(),
+        },
     };
     match end {
         Some(HookEnd::Done) if left.is_none() => HookEnd::Cancelled,

@@ -85,6 +85,10 @@ fn at_times(
                 let newest = newest.as_ref().map_err(Failure::clone)?.get(id);
                 let newest = newest.ok_or_else(none)?.map(|(_, timestamp)| timestamp);
                 if is_unreached(millis, newest, now) {
+                    if newest.is_none() && millis <= now {
+                        let text = "the broker finds no record at a time, and cannot confirm it";
+                        tracing::warn!(partition = %id, millis, "{text}: going by the log's end");
+                    }
                     end
                 } else {
                     let text = "the broker cannot find a time in the log: going by its start";

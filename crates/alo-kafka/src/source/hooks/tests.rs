@@ -78,3 +78,22 @@ async fn a_revoke_hook_that_is_given_up_is_cancelled_or_told_so_if_it_has_not_be
     rig.tasks.cancel(&partition());
     assert_eq!(rig.after(1).await, (vec!["lost"], 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_revoke_hook_takes_no_further_step_though_it_could() {
+    let (mut rig, gate) = (Rig::new(), Arc::new(tokio::sync::Notify::new()));
+    let (story, opened) = (Arc::clone(&rig.story), Arc::clone(&gate));
+    rig.tasks.hooks.revoke = boxed(move |_| {
+        let (story, gate) = (Arc::clone(&story), Arc::clone(&opened));
+        async move {
+            gate.notified().await;
+            story.lock().push("saved");
+            anyhow::Ok(())
+        }
+    });
+    rig.call(REVOKE);
+    assert_eq!(rig.after(1).await, (vec![], 0));
+    gate.notify_one();
+    rig.tasks.cancel(&partition());
+    assert_eq!(rig.after(1).await, (vec![], 1));
+}
