@@ -42,8 +42,8 @@ impl Watch {
         self
     }
 
-    /// Also follows the sources' lifecycle: stop, pause, failure, closing, new assignments, and
-    /// partitions being held back.
+    /// Also follows the sources' lifecycle: stop, pause, failure, closing, new assignments,
+    /// partitions being held back, and flushes.
     #[must_use]
     pub fn lifecycle(self, control: &Control) -> Self {
         for source in control.sources() {

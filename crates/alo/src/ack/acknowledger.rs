@@ -34,6 +34,12 @@ pub trait Acknowledger: Send + Sync + 'static {
         self.settle(token, Outcome::Released);
     }
 
+    /// Called before the message is settled, if a transaction has an output of it.
+    #[doc(hidden)]
+    fn mark_written(&self, token: u64) {
+        let _ = token;
+    }
+
     /// The assignment that the message was delivered under, always the same for one token. With
     /// `None`, the message has no origin and is always current.
     fn assignment(&self, token: u64) -> Option<&Assignment>;

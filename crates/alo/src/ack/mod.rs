@@ -12,6 +12,7 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use self::acknowledger::Acknowledger;
 pub(crate) use self::census::Census;
@@ -89,7 +90,7 @@ impl Ack {
     /// An ack with this one's origin, context and standing, whose outcome goes nowhere. Work that
     /// starts on it counts as work on this one's message.
     pub(crate) fn shadow(&self) -> Self {
-        let node = Node::once(Lineage::of(self), drop);
+        let node = Node::once(Lineage::of(self), |_, _| {});
         Self::derived(node, self.context.clone(), false)
     }
 
@@ -97,7 +98,7 @@ impl Ack {
         on_ack: impl FnOnce() + Send + 'static,
         on_nack: impl FnOnce(Error) + Send + 'static,
     ) -> Self {
-        let node = Node::once(Lineage::default(), |outcome| match outcome {
+        let node = Node::once(Lineage::default(), |outcome, _| match outcome {
             Outcome::Acked => on_ack(),
             // As a release, or the callback might discard a message that has to stay.
             Outcome::Nacked(error) if error.is_fatal() => {
@@ -152,6 +153,26 @@ impl Ack {
         self.finish(outcome);
     }
 
+    /// Says, before it is settled, that a transaction has an output of the message.
+    #[doc(hidden)]
+    #[inline]
+    pub fn mark_written(&self) {
+        match &self.target {
+            Target::Source(acknowledger, token) => acknowledger.mark_written(*token),
+            Target::Derived(Some(node)) => node.is_written.store(true, Ordering::Release),
+            Target::Derived(None) => {}
+        }
+    }
+
+    /// Settles it as what was made from it has been.
+    #[inline]
+    pub(crate) fn pass_on(self, outcome: Outcome, is_written: bool) {
+        if is_written {
+            self.mark_written();
+        }
+        self.settle(outcome);
+    }
+
     /// Many to one: every member shares the outcome of the result, which is current only while
     /// all of them are. Its origin is the first member's.
     pub fn merge(members: impl IntoIterator<Item = Ack>) -> Self {
@@ -172,9 +193,9 @@ impl Ack {
             lineage.leases().iter().for_each(Lease::work_started);
         }
         members.iter_mut().for_each(Ack::park);
-        let node = Node::once(lineage, move |outcome| {
+        let node = Node::once(lineage, move |outcome, is_written| {
             for member in members {
-                member.settle(outcome.clone());
+                member.pass_on(outcome.clone(), is_written);
             }
         });
         let mut whole = Self::derived(node, context, false);
@@ -191,15 +212,27 @@ impl Ack {
     /// outcome, and must settle this ack, then or later. It must not block.
     ///
     /// A [fatal](crate::fatal) nack cannot be overruled. It has settled this ack by the time that
-    /// `decide` hears of it, and the ack that `decide` gets then stands for nothing.
+    /// `decide` hears of it, and the ack that `decide` gets then stands for nothing. The same
+    /// goes for the nack of a message that has outputs in a transaction.
     pub fn intercept(self, decide: impl FnOnce(Ack, Outcome) + Send + 'static) -> Self {
+        self.overhear(|mut ack, outcome, is_written| {
+            if is_written {
+                ack.mark_written();
+            }
+            if outcome.is_fatal() || is_written && matches!(outcome, Outcome::Nacked(_)) {
+                std::mem::replace(&mut ack, Self::inert()).settle(outcome.clone());
+            }
+            decide(ack, outcome);
+        })
+    }
+
+    /// As [`intercept`](Self::intercept), but every outcome is left to `decide`, which is also told
+    /// whether the stand-in is [written](Self::mark_written).
+    pub(crate) fn overhear(self, decide: impl FnOnce(Ack, Outcome, bool) + Send + 'static) -> Self {
         let lineage = Lineage::of(&self).intercepted();
-        self.derive(|mut ack| {
-            Node::once(lineage, |outcome| {
-                if outcome.is_fatal() {
-                    std::mem::replace(&mut ack, Self::inert()).settle(outcome.clone());
-                }
-                decide(ack, outcome);
+        self.derive(|ack| {
+            Node::once(lineage, |outcome, is_written| {
+                decide(ack, outcome, is_written);
             })
         })
     }
@@ -370,13 +403,17 @@ impl Ack {
         if self.marks.owns_context() {
             let inner = std::mem::replace(self, Self::inert());
             let lineage = Lineage::of(&inner);
-            *self = inner.derive(|ack| Node::once(lineage, |outcome| ack.settle(outcome)));
+            *self = inner.derive(|ack| {
+                Node::once(lineage, |outcome, is_written| {
+                    ack.pass_on(outcome, is_written)
+                })
+            });
         }
         self.context = Some(context);
         self.marks.set_owns_context();
     }
 
-    fn place(&self) -> Option<(&Assignment, u64)> {
+    pub(crate) fn place(&self) -> Option<(&Assignment, u64)> {
         match &self.target {
             Target::Source(acknowledger, token) => Some((
                 acknowledger.assignment(*token)?,

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashSet;
@@ -122,9 +123,12 @@ pub(super) struct Node {
     pub(super) kind: Kind,
     /// The source that a fatal nack fails, where no lease leads to one.
     pub(super) adopter: OnceLock<Arc<Source>>,
+    /// Whether a transaction has an output of it. Its parents hear that with its outcome.
+    pub(super) is_written: AtomicBool,
 }
 
-type Callback = Box<dyn FnOnce(Outcome) + Send>;
+/// It is also told whether the node is written.
+type Callback = Box<dyn FnOnce(Outcome, bool) + Send>;
 
 pub(super) enum Kind {
     /// One ack points here.
@@ -140,12 +144,13 @@ impl Node {
             lineage,
             kind,
             adopter,
+            is_written: AtomicBool::new(false),
         })
     }
 
     pub(super) fn once(
         lineage: Lineage,
-        settled: impl FnOnce(Outcome) + Send + 'static,
+        settled: impl FnOnce(Outcome, bool) + Send + 'static,
     ) -> Arc<Self> {
         let kind = Kind::Once(Mutex::new(Some(Box::new(settled))));
         Self::new(lineage, kind)
@@ -187,13 +192,13 @@ impl Node {
             Kind::Once(callback) => {
                 let callback = callback.lock().take();
                 if let Some(callback) = callback {
-                    callback(outcome);
+                    callback(outcome, self.is_written.load(Ordering::Acquire));
                 }
             }
             Kind::Split(tally) => {
                 let decided = tally.lock().record(outcome, self.lineage.nack_is_fatal);
                 if let Some((parent, outcome)) = decided {
-                    parent.settle(outcome);
+                    parent.pass_on(outcome, self.is_written.load(Ordering::Acquire));
                 }
             }
         }

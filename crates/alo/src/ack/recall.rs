@@ -39,14 +39,14 @@ impl Recall {
         let group = Arc::clone(&self.group);
         ack.derive(|ack| {
             let slot = group.lock().unsettled.insert(ack);
-            Node::once(lineage, move |outcome| {
+            Node::once(lineage, move |outcome, is_written| {
                 let ack = {
                     let mut group = group.lock();
                     group.last_settled = Some(Instant::now());
                     group.unsettled.try_remove(slot)
                 };
                 if let Some(ack) = ack {
-                    ack.settle(outcome);
+                    ack.pass_on(outcome, is_written);
                 }
             })
         })
@@ -67,6 +67,10 @@ impl Recall {
     pub fn recall(self, settle: impl FnMut(Ack)) {
         let acks = std::mem::take(&mut self.group.lock().unsettled);
         if !acks.is_empty() {
+            // An output of theirs may be on its way into a transaction at this very moment.
+            if self.control.is_transactional() {
+                acks.iter().for_each(|(_, ack)| ack.mark_written());
+            }
             // In this order, a nack has failed the source before the key's next message can start.
             acks.into_iter().map(|(_, ack)| ack).for_each(settle);
             self.lease.lower(Standing::Cancelled);

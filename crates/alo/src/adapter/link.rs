@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use super::Intake;
-use crate::control::{Assignment, Drain, Driver, Source, Status};
-use crate::{Control, Error, Partition};
+use crate::control::{Assignment, Drain, Driver, Lease, Source, Status};
+use crate::{Ack, Control, Error, Partition};
 
 /// The adapter's end of a [`Control`].
 ///
@@ -66,6 +66,28 @@ impl Link {
         if self.0.state().rewinding != rewinding {
             self.0.update(|state| state.rewinding = rewinding);
         }
+    }
+
+    /// Says that the source commits in transactions, so that what cannot be exact is refused.
+    #[doc(hidden)]
+    pub fn use_transactions(&self) {
+        self.0.set_transactional();
+    }
+
+    /// Sets what [`Control::is_flushing`] says.
+    #[doc(hidden)]
+    pub fn set_flushing(&self, flushing: bool) {
+        if self.0.state().flushing != flushing {
+            self.0.update(|state| state.flushing = flushing);
+        }
+    }
+
+    /// Whether all that the message was made of came from this source.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_delivered(&self, ack: &Ack) -> bool {
+        let mut sources = ack.leases().iter().filter_map(Lease::source).peekable();
+        sources.peek().is_some() && sources.all(|source| Arc::ptr_eq(source, &self.0))
     }
 
     /// Whether the user has paused the source. The [`Intake`] already hands out nothing then.

@@ -20,4 +20,6 @@ pub use crate::ack::acknowledger::Acknowledger;
 pub use crate::control::{Assignment, Drain, Hold, Progress, Status, Supply};
 // Public for the broker crates alone.
 #[doc(hidden)]
+pub use crate::control::Setbacks;
+#[doc(hidden)]
 pub use crate::producer::{Ticket, Transport, start_producer};

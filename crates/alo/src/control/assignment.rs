@@ -1,11 +1,11 @@
 use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Lease, Source, Standing};
+use super::{Lease, Setbacks, Source, Standing};
 use crate::Partition;
 
 /// One tenure of one partition or queue by one source.
@@ -23,6 +23,7 @@ struct Inner {
     /// A source reads this for each message, so it is outside the lock.
     holds: AtomicUsize,
     state: Mutex<Reported>,
+    setbacks: OnceLock<Setbacks>,
 }
 
 #[derive(Debug)]
@@ -66,6 +67,7 @@ impl Assignment {
             partition,
             lease: Lease::new(Some(source)),
             holds: AtomicUsize::new(0),
+            setbacks: OnceLock::new(),
             state: Mutex::new(Reported {
                 supply: Supply::Backlog,
                 progress: Progress::default(),
@@ -160,6 +162,19 @@ impl Assignment {
     #[inline]
     pub fn is_held(&self) -> bool {
         self.0.holds.load(Ordering::Acquire) > 0
+    }
+
+    /// A transactional source calls this before the first message.
+    #[doc(hidden)]
+    pub fn set_setbacks(&self, setbacks: Setbacks) {
+        let _ = self.0.setbacks.set(setbacks);
+    }
+
+    /// `None` unless the source is transactional.
+    #[doc(hidden)]
+    #[inline]
+    pub fn setbacks(&self) -> Option<&Setbacks> {
+        self.0.setbacks.get()
     }
 
     fn holds_have_changed(&self) {

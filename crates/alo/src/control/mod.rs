@@ -6,6 +6,7 @@ mod assignment;
 mod drain;
 mod health;
 mod lease;
+mod setbacks;
 mod source;
 mod status;
 mod wait;
@@ -17,6 +18,7 @@ pub use self::assignment::{Assignment, Hold, Progress, Supply};
 pub use self::drain::Drain;
 pub use self::health::{Health, State};
 pub(crate) use self::lease::{Lease, Standing};
+pub use self::setbacks::Setbacks;
 pub(crate) use self::source::{Driver, Source};
 pub use self::status::Status;
 pub(crate) use self::wait::Wait;
@@ -95,6 +97,26 @@ impl Control {
     /// Whether a source is paused.
     pub fn is_paused(&self) -> bool {
         self.sources.iter().any(|source| source.state().paused)
+    }
+
+    /// Whether a source hands out no more until every message that is out has been settled, as
+    /// before it commits a transaction. An operator that keeps messages back to gather them must
+    /// then pass them on. [`Watch::lifecycle`] follows it.
+    pub fn is_flushing(&self) -> bool {
+        self.sources.iter().any(|source| source.state().flushing)
+    }
+
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.sources.iter().any(|source| source.is_transactional())
+    }
+
+    /// Fails a pipeline that has transactions.
+    pub(crate) fn refuse_in_transactions(&self, what: &str, because: &str) {
+        if self.is_transactional() {
+            self.fail(Error::config(format!(
+                "{what} cannot be used with a transactional source, because {because}"
+            )));
+        }
     }
 
     pub(crate) fn is_rewinding(&self) -> bool {

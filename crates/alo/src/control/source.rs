@@ -21,6 +21,7 @@ pub(crate) struct Source {
     state: Mutex<SourceState>,
     /// Read for each split and merge, so it is outside the lock.
     nack_is_fatal: AtomicBool,
+    is_transactional: AtomicBool,
     pub(crate) lifecycle: Signal,
     pub(crate) revocations: Signal,
 }
@@ -42,6 +43,8 @@ pub(crate) struct SourceState {
     pub(crate) status: Status,
     /// Whether a partition is between two assignments of this source.
     pub(crate) rewinding: bool,
+    /// Whether it waits for every message that is out to be settled.
+    pub(crate) flushing: bool,
     pub(crate) driver: Driver,
     pub(crate) paused: bool,
     /// When a stop or a failure began the drain.
@@ -70,6 +73,7 @@ impl Source {
             state: Mutex::new(SourceState {
                 status: Status::Running,
                 rewinding: false,
+                flushing: false,
                 driver: Driver::ByHand,
                 paused: false,
                 draining_since: None,
@@ -86,6 +90,7 @@ impl Source {
                 decorators: Choice::Registered,
             }),
             nack_is_fatal: AtomicBool::new(true),
+            is_transactional: AtomicBool::new(false),
             lifecycle: Signal::default(),
             revocations: Signal::default(),
         }
@@ -152,6 +157,14 @@ impl Source {
 
     pub(crate) fn set_nack_is_fatal(&self, fatal: bool) {
         self.nack_is_fatal.store(fatal, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.is_transactional.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_transactional(&self) {
+        self.is_transactional.store(true, Ordering::Relaxed);
     }
 }
 

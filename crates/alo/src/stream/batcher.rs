@@ -103,8 +103,8 @@ impl<S: AloStream, T, K: Hash + Eq, KF> Batcher<S, T, K, KF> {
         input.require_positive(&size, &format!("the size of `{operator}`"));
         Self {
             changes: Watch::new().revocations(&input.control()).value(&size),
+            open: Lingering::new(linger, input.control()),
             input,
-            open: Lingering::new(linger),
             messages: 0,
             census: Census::default(),
             overflow: None,

@@ -86,5 +86,5 @@ impl<S: AloStream> AloStream for IdleTimeout<S> {
 /// Whether a source is quiet because of what the pipeline itself holds.
 fn is_held_back(control: &Control) -> bool {
     let held = |a: &Assignment| a.is_held() || matches!(a.supply(), Supply::PrefetchFull(_));
-    control.assignments().iter().any(held)
+    control.is_flushing() || control.assignments().iter().any(held)
 }

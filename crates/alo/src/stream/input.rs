@@ -46,6 +46,10 @@ impl<S: AloStream> Input<S> {
             control = link.control();
             Box::new(intake)
         });
+        if control.sources().len() > 1 {
+            let because = "a transaction has the offsets of only one source";
+            control.refuse_in_transactions("another source", because);
+        }
         Self {
             intake,
             stream,

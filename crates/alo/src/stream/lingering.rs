@@ -13,7 +13,11 @@ use tokio::time::Instant;
 
 use crate::stride::Stride;
 use crate::timer::{Timer, after};
-use crate::{Live, Watch};
+use crate::{Control, Live, Watch};
+
+/// The longest linger while the source flushes. With none, what trickles out of an earlier stage
+/// would go on one message at a time.
+const FLUSH_LINGER: Duration = Duration::from_millis(5);
 
 /// All entries linger equally long, so the order of arrival is the order of leaving, and one timer
 /// serves them all.
@@ -27,6 +31,7 @@ pub(super) struct Lingering<K, V> {
     hasher: RandomState,
     linger: Live<Duration>,
     wait: Duration,
+    control: Control,
     changes: Watch,
     timer: Timer,
     /// The latest reading of the clock.
@@ -51,13 +56,14 @@ pub(super) enum Place {
 }
 
 impl<K, V> Lingering<K, V> {
-    pub(super) fn new(linger: Live<Duration>) -> Self {
+    pub(super) fn new(linger: Live<Duration>, control: Control) -> Self {
         Self {
             entries: VecDeque::new(),
             first: 0,
             index: HashTable::new(),
             hasher: RandomState::default(),
-            changes: Watch::new().value(&linger),
+            changes: Watch::new().value(&linger).lifecycle(&control),
+            control,
             wait: linger.get(),
             linger,
             timer: Timer::default(),
@@ -194,7 +200,10 @@ impl<K, V> Lingering<K, V> {
 
     fn is_due_now(&mut self, cx: &mut Context<'_>) -> bool {
         if self.changes.has_changed(cx) {
-            self.wait = self.linger.get();
+            self.wait = match self.control.is_flushing() {
+                true => self.linger.get().min(FLUSH_LINGER),
+                false => self.linger.get(),
+            };
         }
         let Some(deadline) = self.deadline() else {
             return false;

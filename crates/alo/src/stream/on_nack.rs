@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::macros::{debug_input, delegate_to_input};
 use super::{AloStream, Input};
-use crate::control::Lease;
+use crate::control::{Lease, Setbacks};
 use crate::handler::{Host, Interruption, Scope};
 use crate::{Ack, Alo, BoxError, Control, Error, ErrorKind, Live, Outcome, Watch, WorkGuard};
 
@@ -125,14 +125,22 @@ impl<S: AloStream<Value = T>, T: Clone + Send + 'static> AloStream for OnNack<S,
         }
         while let Some(message) = ready!(this.input.as_mut().poll_recv(cx)) {
             let (value, ack) = message.into_parts();
+            let setback = setbacks(&ack).and_then(|(all, at)| all.find(at, this.desk.id()));
+            if let Some(error) = setback {
+                this.desk.hand_in(value, error, ack);
+                // The limit may have been reached.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             match ack.call(|| value.clone()) {
                 Ok(copy) => {
                     let desk = Arc::clone(this.desk);
-                    let ack = ack.intercept(move |ack, outcome| match outcome {
-                        Outcome::Nacked(error) if !error.is_fatal() => {
-                            desk.hand_in(copy, error, ack);
-                        }
-                        outcome => ack.settle(outcome),
+                    let ack = ack.overhear(move |ack, outcome, is_written| match outcome {
+                        Outcome::Nacked(error) if !error.is_fatal() => match is_written {
+                            true => desk.put_off(error, ack),
+                            false => desk.hand_in(copy, error, ack),
+                        },
+                        outcome => ack.pass_on(outcome, is_written),
                     });
                     return Poll::Ready(Some(Alo::from_parts(value, ack)));
                 }
@@ -145,7 +153,24 @@ impl<S: AloStream<Value = T>, T: Clone + Send + 'static> AloStream for OnNack<S,
     delegate_to_input!();
 }
 
+/// Those of the message's partition, and its position.
+fn setbacks(ack: &Ack) -> Option<(&Setbacks, u64)> {
+    Some((ack.assignment()?.setbacks()?, ack.place()?.1))
+}
+
 impl<T> Desk<T> {
+    fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// The release aborts the transaction that has the message's other outputs.
+    fn put_off(&self, error: Error, ack: Ack) {
+        if let Some((all, position)) = setbacks(&ack) {
+            all.note(position, self.id(), error);
+        }
+        ack.release();
+    }
+
     fn hand_in(&self, value: T, mut error: Error, ack: Ack) {
         if let Some(origin) = ack.origin() {
             error = error.at(origin);

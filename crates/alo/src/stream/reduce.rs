@@ -61,8 +61,8 @@ impl<S: AloStream, T, K: Hash + Eq, KF, R> ReduceByKey<S, T, K, KF, R> {
     pub(super) fn new(input: Input<S>, linger: Live<Duration>, key: KF, reduce: R) -> Self {
         Self {
             changes: Watch::new().revocations(&input.control()),
+            held: Lingering::new(linger, input.control()),
             input,
-            held: Lingering::new(linger),
             messages: 0,
             census: Census::default(),
             key,

@@ -46,8 +46,13 @@ pub(super) struct Settings<T> {
 
 impl<S: AloStream<Value = T>, T> Builder<S, T> {
     pub(crate) fn new(stream: S, interval: Duration) -> Self {
+        let (input, because) = (
+            Input::new(stream),
+            "a window outlasts the transaction that read its events",
+        );
+        input.control().refuse_in_transactions("`window`", because);
         Self {
-            input: Input::new(stream),
+            input,
             key: None,
             settings: Settings {
                 interval,

@@ -52,9 +52,9 @@ impl<S: AloStream, T, K, P> Compactor<S, T, K, P> {
     pub(super) fn new(input: Input<S>, linger: Live<Duration>, pick: P) -> Self {
         Self {
             changes: Watch::new().revocations(&input.control()),
+            held: Lingering::new(linger, input.control()),
             input,
             read: VecDeque::new(),
-            held: Lingering::new(linger),
             census: Census::default(),
             losers: (Vec::new(), Vec::new()),
             pick,

@@ -137,6 +137,8 @@ where
 {
     pub(super) fn new(input: Input<S>, producer: Producer<M, R>, outgoing: F) -> Self {
         let (queue, control) = (Arc::clone(producer.queue()), input.control());
+        let because = "a producer's writes are not in the transaction: give them to its sink";
+        control.refuse_in_transactions("`publish`", because);
         let flight = Arc::new(Flight::new(control.clone(), queue.system));
         queue.add_onlooker(Arc::downgrade(&flight) as _);
         Self {
