@@ -19,6 +19,19 @@ pub(crate) trait Consumer {
 
     /// About 1 MiB of what has been fetched. Not asking pushes back on the fetcher.
     fn read(&mut self) -> Vec<(PartitionId, Fetched)>;
+
+    /// `None` unless the group has taken it in, and has not given its partitions to others.
+    fn identity(&self) -> Option<Identity>;
+}
+
+/// Who a member is, at one moment. With it, the broker takes a transaction's offsets for any
+/// partition until the next rebalance, and for none after that.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub(crate) group: String,
+    pub(crate) generation: i32,
+    pub(crate) member: String,
+    pub(crate) instance: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -18,6 +18,8 @@ pub(crate) enum Code {
     BadCompression,
     BadMessage,
     Fatal,
+    /// A later producer has the transactional id, or the broker has timed a transaction out.
+    Fenced,
     FencedInstanceId,
     GroupAuthorizationFailed,
     GroupMaxSizeReached,
@@ -29,6 +31,7 @@ pub(crate) enum Code {
     InvalidSessionTimeout,
     InvalidTimestamp,
     InvalidTopic,
+    InvalidTransactionTimeout,
     LogTruncation,
     MessageBatchTooLarge,
     MessageSizeTooLarge,
@@ -42,6 +45,7 @@ pub(crate) enum Code {
     /// The broker has not taken an OAuth token. Unlike a password, the next one may do.
     TokenRefused,
     TopicAuthorizationFailed,
+    TransactionalIdAuthorizationFailed,
     /// The native fetcher cannot do it, and librdkafka's may.
     Uncovered,
     UnknownPartition,

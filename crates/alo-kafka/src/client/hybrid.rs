@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::native::Fetcher;
 use super::rdkafka::{GroupMember, MemberConfig};
-use super::{Code, Consumer, Event, Failure, Fetched, PartitionId, Request};
+use super::{Code, Consumer, Event, Failure, Fetched, Identity, PartitionId, Request};
 use crate::SYSTEM;
 use crate::background::Doorbell;
 use crate::config::{Config, FetcherChoice};
@@ -178,5 +178,9 @@ impl<G: Consumer> Consumer for Hybrid<G> {
             _ => true,
         });
         read
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        self.group.identity()
     }
 }

@@ -15,7 +15,7 @@ pub(crate) use self::cluster::{
     Commit, Layout, NewTopic, PartitionId, Position, TopicId, TopicInfo, is_topic_name,
 };
 pub(crate) use self::consumer::{
-    Answer, Consumer, Edge, Event, Fetched, Query, Request, Reset, Ticket,
+    Answer, Consumer, Edge, Event, Fetched, Identity, Query, Request, Reset, Ticket,
 };
 pub(crate) use self::failure::{Code, Failure};
 pub(crate) use self::hybrid::Hybrid;

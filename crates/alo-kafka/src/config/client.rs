@@ -206,7 +206,7 @@ fn check_value(key: &str, understood: &str) -> Result<(), String> {
         }
         ("enable.idempotence", "false") => "a retry could reorder a key's records",
         ("delivery.report.only.error", "true") => "no written record would ever be acked",
-        ("transactional.id", _) => "alo begins and commits no transactions",
+        ("transactional.id", _) => "only a source's `connect_transactional` makes transactions",
         ("bootstrap.servers", list) if list.contains('@') => {
             return Err("give credentials as `sasl.username` and `sasl.password`".to_owned());
         }

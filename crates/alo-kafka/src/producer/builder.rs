@@ -44,7 +44,7 @@ impl ProducerBuilder {
     /// # Errors
     /// For a bad setting, an unreachable cluster or refused credentials.
     pub async fn connect(self) -> Result<Producer, Error> {
-        let sink = self.sink.clone().connect().await?;
+        let sink = self.sink.clone().connect_writer().await?;
         let (records, bytes) = sink.bound();
         let transport = KafkaTransport(self.sink);
         let (producer, task) = start_producer(transport, sink, records, bytes, self.decorators);

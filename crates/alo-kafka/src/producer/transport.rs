@@ -1,14 +1,15 @@
 use alo::Error;
 use alo::adapter::{Ticket, Transport};
 
-use crate::{KafkaSink, Outgoing, Receipt, SinkBuilder};
+use crate::sink::Writer;
+use crate::{Outgoing, Receipt, SinkBuilder};
 
 pub(super) struct KafkaTransport(pub(super) SinkBuilder);
 
 impl Transport for KafkaTransport {
     type Outgoing = Outgoing;
     type Receipt = Receipt;
-    type Sink = KafkaSink;
+    type Sink = Writer;
 
     const SYSTEM: &'static str = crate::SYSTEM;
 
@@ -20,17 +21,17 @@ impl Transport for KafkaTransport {
         record.replace_header(name, value.to_vec());
     }
 
-    fn hurry(sink: &mut KafkaSink) {
+    fn hurry(sink: &mut Writer) {
         sink.hurry();
     }
 
-    async fn reconnect(&mut self) -> Result<KafkaSink, Error> {
-        self.0.clone().connect().await
+    async fn reconnect(&mut self) -> Result<Writer, Error> {
+        self.0.clone().connect_writer().await
     }
 
     fn start_send(
         &mut self,
-        sink: &mut KafkaSink,
+        sink: &mut Writer,
         record: Outgoing,
         ticket: Ticket<Receipt>,
     ) -> Result<(), Error> {

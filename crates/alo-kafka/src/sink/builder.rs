@@ -5,24 +5,23 @@ use alo::Error;
 use super::KafkaSink;
 use super::intake::Intake;
 use super::reports::Reports;
-use super::shared::{Amount, Shared};
+use super::shared::{Enlisted, Shared};
 use super::squeeze::Squeezer;
+use super::writer::Writer;
 use crate::background::{self, Doorbell};
 use crate::buckets::Router;
-use crate::client::rdkafka::Producer;
+use crate::client::rdkafka::{Client, Producer};
 use crate::cluster::REFRESH_INTERVAL;
+use crate::config::ClientConfig;
 use crate::{BucketRouting, Kafka};
 
-const DEFAULTS: &[(&str, &str)] = &[
+pub(super) const DEFAULTS: &[(&str, &str)] = &[
     // The client's own bound is 1 GiB.
     ("queue.buffering.max.kbytes", "65536"),
     // How long a record for a topic that does not exist waits before it fails.
     ("topic.metadata.propagation.max.ms", "10000"),
     REFRESH_INTERVAL,
 ];
-
-/// Above this, the stage's copy costs more than a call for one record does.
-const MAX_STAGED_SIZE: usize = 2048;
 
 /// See [`Kafka::sink`].
 #[derive(Clone, Debug)]
@@ -58,13 +57,25 @@ impl SinkBuilder {
     /// # Errors
     /// For a bad setting, an unreachable cluster or refused credentials.
     pub async fn connect(self) -> Result<KafkaSink, Error> {
+        self.connect_writer().await.map(KafkaSink::direct)
+    }
+
+    pub(crate) async fn connect_writer(self) -> Result<Writer, Error> {
         background::unblock(|| self.connect_blocking()).await
     }
 
-    pub(crate) fn connect_blocking(self) -> Result<KafkaSink, Error> {
+    pub(crate) fn connect_blocking(self) -> Result<Writer, Error> {
+        let config = self.kafka.config.producer(DEFAULTS)?;
+        self.start(config, None).map(|(writer, _)| writer)
+    }
+
+    pub(super) fn start(
+        self,
+        config: ClientConfig,
+        enlisted: Option<Enlisted>,
+    ) -> Result<(Writer, Arc<Client>), Error> {
         let kafka = self.kafka;
         let doorbell = Arc::new(Doorbell::default());
-        let config = kafka.config.producer(DEFAULTS)?;
         let (producer, sender) =
             Producer::new(&config, &doorbell).map_err(|failure| kafka.client_error(&failure))?;
         kafka.reach(producer.client(), || producer.next_event(|_, _| {}))?;
@@ -77,21 +88,10 @@ impl SinkBuilder {
             bucketed.push((topic, count.into()));
         }
         let (limits, intake) = (sender.limits, Intake::new(sender));
-        let shared = Arc::new(Shared::new(kafka, doorbell, intake, bucketed));
+        let shared = Arc::new(Shared::new(kafka, doorbell, intake, bucketed, enlisted));
+        let client = Arc::clone(producer.client());
         let reports = Reports::new(producer, Squeezer::new(config), &shared);
         background::spawn("alo-kafka-sink", || reports.run())?;
-        Ok(KafkaSink {
-            is_open: true,
-            blocked: None,
-            sent: Amount::default(),
-            bound: Amount {
-                records: limits.records,
-                bytes: limits.bytes,
-            },
-            max_staged_size: limits.record_bytes.min(MAX_STAGED_SIZE),
-            has_staged: false,
-            routers,
-            shared,
-        })
+        Ok((Writer::new(shared, limits, routers), client))
     }
 }

@@ -139,6 +139,10 @@ fn settle(
     if let (Some(slip), Ok(receipt)) = (&slip, &result) {
         slip.fill(Ok(*receipt));
     }
+    // Also if it was refused: the transaction then cannot be committed.
+    if shared.enlisted.is_some() {
+        ack.mark_written();
+    }
     let Err(refusal) = result else {
         // After a failure it must come again, behind the earlier records that were released.
         return match shared.failure.get() {
@@ -163,11 +167,11 @@ fn settle(
         match slip {
             // A producer is shared, so it goes on, and only this record's sender hears of it.
             Some(slip) => slip.fill(Err(error())),
-            None => drop(shared.failure.get_or_init(error)),
+            None => shared.fail(error()),
         }
         ack.release();
     } else {
-        ack.nack(shared.refusal(topic, failure));
+        shared.refuse(ack, topic, failure);
     }
 }
 

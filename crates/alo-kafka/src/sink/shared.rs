@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use alo::{Error, ErrorKind};
+use alo::{Ack, Control, Error, ErrorKind};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
@@ -29,6 +29,14 @@ impl Amount {
     }
 }
 
+/// What a client has that writes in a source's transactions.
+#[derive(Clone)]
+pub(super) struct Enlisted {
+    pub(super) source: Control,
+    /// The client's own limit is lifted, so that a dead letter can be compressed.
+    pub(super) max_record_bytes: usize,
+}
+
 pub(super) struct Shared {
     pub(super) kafka: Kafka,
     pub(super) doorbell: Arc<Doorbell>,
@@ -50,6 +58,7 @@ pub(super) struct Shared {
     pub(super) waker: AtomicWaker,
     /// The topics with buckets, and how many partitions each has.
     pub(super) bucketed: Vec<(String, AtomicI32)>,
+    pub(super) enlisted: Option<Enlisted>,
 }
 
 impl Shared {
@@ -58,6 +67,7 @@ impl Shared {
         doorbell: Arc<Doorbell>,
         intake: Intake,
         bucketed: Vec<(String, AtomicI32)>,
+        enlisted: Option<Enlisted>,
     ) -> Self {
         Self {
             kafka,
@@ -72,6 +82,7 @@ impl Shared {
             finished: AtomicBool::new(false),
             waker: AtomicWaker::new(),
             bucketed,
+            enlisted,
         }
     }
 
@@ -94,8 +105,16 @@ impl Shared {
     #[inline]
     pub(super) fn guard(&self, settle: impl FnOnce()) {
         if catch_unwind(AssertUnwindSafe(settle)).is_err() {
-            let _ = self.failure.set(background::panicked());
+            self.fail(background::panicked());
         }
+    }
+
+    /// For what a new client would not mend.
+    pub(super) fn fail(&self, error: Error) {
+        if let Some(enlisted) = &self.enlisted {
+            enlisted.source.fail(error.clone());
+        }
+        let _ = self.failure.set(error);
     }
 
     /// Sends the staged records, or releases them if the sink has failed or is gone. Returns whether
@@ -112,7 +131,7 @@ impl Shared {
                 self.fatal(&failure);
                 message.ack.release();
             }
-            Some((topic, failure)) => message.ack.nack(self.refusal(&topic, &failure)),
+            Some((topic, failure)) => self.refuse(message.ack, &topic, &failure),
         }
     }
 
@@ -143,16 +162,34 @@ impl Shared {
         self.failure.get_or_init(error).clone()
     }
 
-    pub(super) fn refusal(&self, topic: &str, failure: &Failure) -> Error {
+    /// Settles a message whose record was not written.
+    pub(super) fn refuse(&self, ack: Ack, topic: &str, failure: &Failure) {
+        // A transaction that has gone wrong refuses good records, in many ways.
+        if self.enlisted.is_some() && !blames_the_record(failure) {
+            return ack.release();
+        }
         let what = format!("cannot write to the topic `{topic}`");
         let error = self.kafka.error(ErrorKind::Sink, &what, failure);
-        match failure.code {
+        ack.nack(match failure.code {
             Code::MessageSizeTooLarge | Code::QueueFull | Code::InvalidTopic => {
                 error.into_permanent()
             }
             _ => error,
-        }
+        });
     }
+}
+
+fn blames_the_record(failure: &Failure) -> bool {
+    failure.is_missing()
+        || matches!(
+            failure.code,
+            Code::InvalidRecord
+                | Code::InvalidTimestamp
+                | Code::MessageBatchTooLarge
+                | Code::MessageSizeTooLarge
+                | Code::QueueFull
+                | Code::UnknownPartition
+        )
 }
 
 impl Flush for Shared {

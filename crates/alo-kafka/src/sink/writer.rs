@@ -1,53 +1,32 @@
-//! Writing records, with each message acked by its delivery report.
-//!
-//! A record reaches the client in one of two ways. As a rule the sink hands it over itself. But the
-//! client takes a lock and allocates for each record, and undoes both on the thread that takes its
-//! report, which is dear across cores. So under load, small plain records are copied to a `stage`,
-//! and the sink's thread (`reports`) sends them many at a time. `intake` keeps the two ways in order.
-//!
-//! One bound covers the stage and the client's queue together, so the client always has room for
-//! what is staged.
-//!
-//! A retry, a dead letter or a replay that is too large goes on to `squeeze`, within that bound.
+//! One client's sink: its bound, and which way each record takes.
 
-mod builder;
-mod intake;
-mod reports;
-mod shared;
-mod slip;
-mod squeeze;
-mod stage;
-
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use alo::adapter::Ticket;
 use alo::{Ack, Alo, Error, ErrorKind};
 use futures::Sink;
 
-pub use self::builder::SinkBuilder;
-use self::intake::{Staging, Unconfirmed};
-use self::shared::{Amount, Shared};
-use self::slip::Slip;
+use super::intake::{Staging, Unconfirmed};
+use super::shared::{Amount, Shared};
+use super::slip::Slip;
+use super::{squeeze, stage};
 use crate::buckets::{Route, Router};
-use crate::client::Code;
+use crate::client::rdkafka::Limits;
+use crate::client::{Code, Failure};
 use crate::{Outgoing, Receipt};
 
 /// With fewer records unconfirmed, staging would only add a wait for the sink's thread.
 const BUSY: u64 = 256;
 
-/// Writes [`Outgoing`] records, many at a time and in order for each key.
-///
-/// A message is acked when all in-sync replicas have its record, and nacked if the write fails.
-/// When the client's queue is full the sink pushes back. Dropping it releases the messages that
-/// are not confirmed.
-///
-/// **`sink.send(message).await` is `Ok` also for a record that was refused**: only the message's ack
-/// hears of that. To write a record and learn what became of it, use a [`Producer`](crate::Producer).
-pub struct KafkaSink {
+/// Above this, the stage's copy costs more than a call for one record does.
+const MAX_STAGED_SIZE: usize = 2048;
+
+/// The sending side of one client.
+pub(crate) struct Writer {
     is_open: bool,
     /// A message for which there was no room.
     blocked: Option<(Alo<Outgoing>, Option<Slip>)>,
@@ -65,7 +44,23 @@ pub struct KafkaSink {
     shared: Arc<Shared>,
 }
 
-impl KafkaSink {
+impl Writer {
+    pub(super) fn new(shared: Arc<Shared>, limits: Limits, routers: Vec<Router>) -> Self {
+        Self {
+            is_open: true,
+            blocked: None,
+            sent: Amount::default(),
+            bound: Amount {
+                records: limits.records,
+                bytes: limits.bytes,
+            },
+            max_staged_size: limits.record_bytes.min(MAX_STAGED_SIZE),
+            has_staged: false,
+            routers,
+            shared,
+        }
+    }
+
     /// How many records, and how many bytes, may be unconfirmed.
     pub(crate) fn bound(&self) -> (usize, usize) {
         let size = |bound| usize::try_from(bound).unwrap_or(usize::MAX);
@@ -152,7 +147,18 @@ impl KafkaSink {
             self.block(record, ack, slip);
             return Ok(());
         }
-        let kept = record.must_fit.then(|| Box::new(record.detached()));
+        if let Some(enlisted) = &self.shared.enlisted
+            && size > enlisted.max_record_bytes
+            && !record.must_fit
+        {
+            let text = "the record is larger than `message.max.bytes`";
+            let failure = Failure::new(Code::MessageSizeTooLarge, text);
+            self.shared.refuse(ack, &record.topic, &failure);
+            return Ok(());
+        }
+        // Another client's write would not be in the transaction.
+        let may_squeeze = record.must_fit && self.shared.enlisted.is_none();
+        let kept = may_squeeze.then(|| Box::new(record.detached()));
         let message = Unconfirmed {
             ack,
             size,
@@ -216,7 +222,7 @@ impl KafkaSink {
                 ack.release();
                 return Err(error);
             }
-            _ => ack.nack(self.shared.refusal(&record.topic, &failure)),
+            _ => self.shared.refuse(ack, &record.topic, &failure),
         }
         Ok(())
     }
@@ -227,7 +233,7 @@ impl KafkaSink {
     }
 }
 
-impl Sink<Alo<Outgoing>> for KafkaSink {
+impl Sink<Alo<Outgoing>> for Writer {
     type Error = Error;
 
     #[inline]
@@ -273,7 +279,15 @@ impl Sink<Alo<Outgoing>> for KafkaSink {
     }
 }
 
-impl KafkaSink {
+impl Writer {
+    /// Gives up what is not confirmed, and waits for the client's threads to end.
+    pub(super) fn retire(mut self, by: Instant) {
+        self.shut_down();
+        while !self.shared.finished.load(Ordering::Acquire) && Instant::now() < by {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
     fn shut_down(&mut self) {
         if let Some((blocked, _)) = self.blocked.take() {
             blocked.release();
@@ -284,14 +298,8 @@ impl KafkaSink {
     }
 }
 
-impl Drop for KafkaSink {
+impl Drop for Writer {
     fn drop(&mut self) {
         self.shut_down();
-    }
-}
-
-impl fmt::Debug for KafkaSink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KafkaSink").finish_non_exhaustive()
     }
 }

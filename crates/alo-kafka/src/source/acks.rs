@@ -2,10 +2,10 @@
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Instant, SystemTime};
 
-use alo::adapter::{Acknowledger, Assignment, Link, Nacks, Remedy};
+use alo::adapter::{Acknowledger, Assignment, Link, Nacks, Remedy, Setbacks};
 use alo::{Ack, Error, Message, Outcome};
 
 use super::machine::{Kind, Run, Slots, Tenure, Verdict};
@@ -69,6 +69,10 @@ pub(super) struct Tracker {
     /// The records, kept only if a nack may have to write one.
     chunk: Option<Arc<Chunk>>,
     inherited_end: Option<i64>,
+    /// In transactions, whether each record from the one at `first` on has an output.
+    written: Box<[AtomicBool]>,
+    first: usize,
+    has_setbacks: bool,
 }
 
 impl Tracker {
@@ -76,7 +80,12 @@ impl Tracker {
     pub(super) fn new(member: &Arc<Member>, run: &Run) -> Arc<Self> {
         let on_nack = &member.policy.on_nack;
         run.slots.offer_to(WRITER.with(|writer| *writer));
+        let setbacks = run.assignment().setbacks();
+        let marks = setbacks.map_or(0..0, |_| run.indices.clone());
         Arc::new(Self {
+            written: marks.map(|_| AtomicBool::new(false)).collect(),
+            first: run.indices.start,
+            has_setbacks: setbacks.is_some_and(|all| !all.is_empty()),
             assignment: run.tenure.assignment.clone(),
             is_retry: !run.tenure.role.is_main(),
             is_guarded: on_nack.fail_above.is_some(),
@@ -92,6 +101,12 @@ impl Tracker {
     pub(super) fn ack_of(self: &Arc<Self>, index: usize) -> Ack {
         let shared = SPARE.try_with(|spare| spare.share(self));
         Ack::new(shared.unwrap_or_else(|_| Arc::clone(self)), index as u64)
+    }
+
+    /// The error of a record that has failed before, after it had outputs.
+    pub(super) fn setback(&self, index: usize) -> Option<Error> {
+        let all = self.assignment.setbacks().filter(|_| self.has_setbacks)?;
+        all.find(self.position(index as u64), Setbacks::POLICY)
     }
 
     pub(super) fn forget_spare() {
@@ -116,12 +131,22 @@ impl Tracker {
     #[cold]
     fn nacked(&self, index: usize, error: Error) {
         let Self { member, tenure, .. } = self;
-        if tenure.assignment.is_cancelled() {
-            return self.slots.settle(index, Verdict::Released);
-        }
         let record = self.chunk.as_ref().map(|chunk| Record::new(chunk, index));
         let failed = record.as_ref().map_or(0, Record::failed_attempts);
         let remedy = member.policy.on_nack.decide(failed, &error);
+        let mark = self.written.get(index - self.first);
+        if mark.is_some_and(|is_written| is_written.load(Ordering::Acquire))
+            && let Some(setbacks) = self.assignment.setbacks()
+        {
+            // Also if it is cancelled: a broker's refusal aborts the transaction by itself.
+            setbacks.note(self.position(index as u64), Setbacks::POLICY, error.clone());
+            if remedy != Remedy::Fail {
+                return self.released(index);
+            }
+        }
+        if tenure.assignment.is_cancelled() {
+            return self.slots.settle(index, Verdict::Released);
+        }
         if let Err(error) = member.nacks.admit(remedy, failed, &error, Instant::now()) {
             return self.fail(index, error);
         }
@@ -162,6 +187,12 @@ impl Acknowledger for Tracker {
 
     fn settle_fatal(&self, token: u64, error: Error) {
         self.nacked(token as usize, error);
+    }
+
+    fn mark_written(&self, token: u64) {
+        if let Some(mark) = self.written.get(token as usize - self.first) {
+            mark.store(true, Ordering::Release);
+        }
     }
 
     fn ack_by_value(self: Arc<Self>, token: u64) {

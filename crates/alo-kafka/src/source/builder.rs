@@ -8,7 +8,7 @@ use super::hooks::{self, Assigned, Hooks, Revoked};
 use super::machine::{Bucket, Options};
 use super::policy::Policy;
 use super::stream::KafkaSource;
-use crate::{Buckets, Kafka, background};
+use crate::{Buckets, Kafka, KafkaSink, background};
 
 /// How a group shares partitions among its members, under the classic group protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,7 @@ impl SourceBuilder {
             creates_side_topics: false,
             start_time: None,
             hooks: Hooks::default(),
+            has_interval: false,
             options: Options {
                 remember_acks: false,
                 revoke_grace: Duration::from_secs(10),
@@ -169,8 +170,10 @@ impl SourceBuilder {
         self
     }
 
-    /// How often finished work is committed, besides at a revoke and at the end: 1 s by default.
+    /// How often finished work is committed, besides at a revoke and at the end: 1 s by default,
+    /// and 500 ms [in transactions](Self::connect_transactional).
     pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.0.has_interval = true;
         self.0.options.commit_interval = interval;
         self
     }
@@ -249,5 +252,34 @@ impl SourceBuilder {
     pub async fn connect(mut self) -> Result<KafkaSource, Error> {
         self.0.hooks.runtime = tokio::runtime::Handle::try_current().ok();
         background::unblock(move || connect::connect(&self.0)).await
+    }
+
+    /// As [`connect`](Self::connect), with a sink whose records are committed in one transaction
+    /// with the source's offsets, retries and dead letters. A `read_committed` reader then finds
+    /// each input's outputs exactly once. A handler can still run more than once for an input.
+    ///
+    /// The source's settings are the sink's too. `transactional.id` is unique to this source by
+    /// default, and `transaction.timeout.ms` is 10 s.
+    ///
+    /// `window`, `publish` and merging with another source fail the pipeline before it reads a
+    /// record.
+    ///
+    /// ```no_run
+    /// use alo::AloStream;
+    /// use alo_kafka::{Kafka, Outgoing};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), alo::Error> {
+    /// let kafka = Kafka::new("localhost:9092");
+    /// let (source, sink) = kafka.source("mirror").topic("orders").connect_transactional().await?;
+    /// source.map(|record| Outgoing::copy(&record, "copies")).forward(sink).await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `connect`. Also for `remember_acks`, a `bucket` or `isolation.level=read_uncommitted`,
+    /// and if the cluster does not let it begin transactions.
+    pub async fn connect_transactional(mut self) -> Result<(KafkaSource, KafkaSink), Error> {
+        self.0.hooks.runtime = tokio::runtime::Handle::try_current().ok();
+        background::unblock(move || connect::connect_transactional(self.0)).await
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Instant, SystemTime};
 
 use alo::adapter::{Link, Nacks, Status};
@@ -13,15 +14,20 @@ use super::defaults::{client_config, is_consumer_protocol};
 use super::driver::{self, Driver};
 use super::handoff::{self, Handoff};
 use super::hooks::{Hooks, Tasks};
-use super::machine::{Bucket, CatchUp, Machine, Options, Reset, Role, Settings, Subscription};
+use super::machine::{
+    Bucket, CatchUp, Machine, Options, Reset, Role, Settings, Subscription, Transacting, Turnstile,
+};
 use super::policy::Policy;
 use super::side_topics;
 use super::stream::{KafkaSource, Reader};
+use super::terms::{self, Terms};
+use super::transactor::Transactor;
 use crate::background::{self, Doorbell};
 use crate::client::rdkafka::{Client, MemberConfig, edges, topic_names};
 use crate::client::{Edge, Failure, Hybrid, PartitionId, TopicInfo};
 use crate::cluster::check_topic_name;
 use crate::config::ClientConfig;
+use crate::sink::{Door, Recipe, Threads};
 use crate::{Kafka, KafkaSink, SYSTEM, Topology};
 
 /// All that a builder collects.
@@ -39,6 +45,8 @@ pub(super) struct Choices {
     pub(super) start_time: Option<SystemTime>,
     pub(super) hooks: Hooks,
     pub(super) options: Options,
+    /// Whether the user has set the commit interval.
+    pub(super) has_interval: bool,
 }
 
 /// One of a source's group members, before it connects.
@@ -50,6 +58,27 @@ struct Candidate {
 }
 
 pub(super) fn connect(choices: &Choices) -> Result<KafkaSource, Error> {
+    start_all(choices, None).map(|(source, _)| source)
+}
+
+pub(super) fn connect_transactional(
+    mut choices: Choices,
+) -> Result<(KafkaSource, KafkaSink), Error> {
+    if choices.bucket.is_some() {
+        let because = "a bucket's partitions can move to another group, which fences no writes";
+        return Err(terms::refusal("`bucket`", because));
+    }
+    let (config, group) = (&choices.kafka.config, &choices.policy.group);
+    let terms = Terms::of(config, group, choices.options, choices.has_interval)?;
+    choices.options.commit_interval = terms.interval;
+    let (source, sink) = start_all(&choices, Some(&terms))?;
+    Ok((source, sink.expect("the one consumer has a sink")))
+}
+
+fn start_all(
+    choices: &Choices,
+    terms: Option<&Terms>,
+) -> Result<(KafkaSource, Option<KafkaSink>), Error> {
     check(choices)?;
     let (kafka, policy) = (&choices.kafka, &choices.policy);
     let bucket_topic = choices.bucket.as_ref().map(|bucket| bucket.topic.clone());
@@ -98,10 +127,11 @@ pub(super) fn connect(choices: &Choices) -> Result<KafkaSource, Error> {
         });
     }
     let nacks = Arc::new(Nacks::new(SYSTEM, &policy.on_nack));
-    let readers = consumers
+    let started = consumers
         .into_iter()
-        .map(|it| start(choices, it, &destinations, &nacks));
-    readers.collect::<Result<_, _>>().map(KafkaSource::new)
+        .map(|it| start(choices, it, &destinations, &nacks, terms));
+    let (readers, mut sinks): (_, Vec<_>) = started.collect::<Result<_, _>>()?;
+    Ok((KafkaSource::new(readers), sinks.pop().flatten()))
 }
 
 /// Makes sure of every topic that the source names, for this consumer or for its other one.
@@ -220,7 +250,20 @@ fn writer(kafka: &Kafka) -> Result<KafkaSink, Error> {
     for (key, default) in [("message.max.bytes", "1048588"), ("batch.size", "16384")] {
         sink = sink.set(key, kafka.config.get(key).unwrap_or(default));
     }
-    sink.connect_blocking()
+    sink.connect_blocking().map(KafkaSink::direct)
+}
+
+/// With the sink for retries, dead letters and shaping, and the user's.
+fn transactor(
+    recipe: Recipe,
+    link: &Link,
+    doorbell: &Arc<Doorbell>,
+) -> Result<(Transactor<Threads>, [KafkaSink; 2]), Error> {
+    let (producers, writer) = Threads::start(recipe, Arc::clone(doorbell))?;
+    let (door, ports) = Door::new(writer, link.clone());
+    link.use_transactions();
+    let sinks = ports.map(KafkaSink::transactional);
+    Ok((Transactor::new(producers, door), sinks))
 }
 
 fn settings(choices: &Choices, config: &ClientConfig, subscription: Subscription) -> Settings {
@@ -237,6 +280,7 @@ fn settings(choices: &Choices, config: &ClientConfig, subscription: Subscription
         group: choices.policy.group.clone(),
         longest_retry_delay: longest_delay.copied().unwrap_or_default(),
         shaping_rate: choices.quota.as_ref().map(|(_, shaping)| shaping.clone()),
+        transacting: None,
     }
 }
 
@@ -299,9 +343,13 @@ fn start(
     candidate: Candidate,
     destinations: &[String],
     nacks: &Arc<Nacks>,
-) -> Result<Reader, Error> {
+    terms: Option<&Terms>,
+) -> Result<(Reader, Option<KafkaSink>), Error> {
     let (kafka, policy) = (&choices.kafka, &choices.policy);
-    let settings = settings(choices, &candidate.config, candidate.subscription);
+    let (link, intake) = Link::new();
+    let recipe = |it: &Terms| Recipe::new(kafka, &it.id, it.timeout, destinations, link.control());
+    let recipe = terms.map(recipe).transpose()?;
+    let mut settings = settings(choices, &candidate.config, candidate.subscription);
     let subscription = &settings.subscription;
     // A retry's original is committed, so a jump to the end of its topic would lose it.
     let mut from_earliest = Vec::new();
@@ -332,10 +380,21 @@ fn start(
         .until_caught_up
         .then(|| catch_up(kafka, client, &topics, &settings));
     let catch_up = catch_up.transpose()?;
-    let writer = (!destinations.is_empty()).then(|| writer(kafka));
-    let writer = writer.transpose()?;
+    let (transactor, writer, sink) = match recipe {
+        Some(recipe) => {
+            let (transactor, [writer, sink]) = transactor(recipe, &link, &doorbell)?;
+            (Some(transactor), Some(writer), Some(sink))
+        }
+        None if destinations.is_empty() => (None, None, None),
+        None => (None, Some(writer(kafka)?), None),
+    };
+    settings.transacting = terms.map(|terms| Transacting {
+        id: terms.id.clone(),
+        timeout: terms.timeout,
+        turnstile: Turnstile::new(Waker::from(Arc::clone(&doorbell))),
+    });
+    let turnstile = (settings.transacting.as_ref()).map(|it| Arc::clone(&it.turnstile));
 
-    let (link, intake) = Link::new();
     link.set_status(Status::Connecting);
     if policy.on_nack.recovers() {
         link.recover_from_nacks();
@@ -350,9 +409,11 @@ fn start(
         member: Arc::clone(&member),
         handoff: Arc::clone(&handoff),
         writer,
+        transactor,
     };
     let kafka = kafka.clone();
     background::spawn("alo-kafka-source", move || driver.run(&kafka))?;
     let quota = choices.quota.as_ref().map(|(per_key, _)| per_key.clone());
-    Ok(Reader::new(intake, handoff, member, quota))
+    let reader = Reader::new(intake, handoff, member, quota, turnstile);
+    Ok((reader, sink))
 }

@@ -16,7 +16,9 @@ use super::acks::Member;
 use super::handoff::Handoff;
 use super::hooks::{HookRunner, Tasks};
 use super::machine::{Command, Ending, Finish, HookSet, Input, Machine, Pipeline, Time};
+use super::transactor::Transactor;
 use crate::client::Consumer;
+use crate::sink::{Producers, Threads};
 use crate::{Kafka, KafkaSink, background};
 
 /// How many events to serve before the machine looks again.
@@ -25,7 +27,7 @@ const MAX_EVENTS: usize = 2000;
 /// How long the writer may take to close.
 const WRITER_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Driver<C, H> {
+pub(super) struct Driver<C, H, P: Producers> {
     pub(super) hooks: H,
     pub(super) client: C,
     pub(super) machine: Machine,
@@ -33,6 +35,7 @@ pub(super) struct Driver<C, H> {
     pub(super) handoff: Arc<Handoff>,
     /// For retries, dead letters and shaping.
     pub(super) writer: Option<KafkaSink>,
+    pub(super) transactor: Option<Transactor<P>>,
 }
 
 pub(super) fn now() -> Time {
@@ -57,7 +60,7 @@ fn show(link: &Link, running: HookSet) {
     link.set_waiting("revoke hook", running.revoke);
 }
 
-impl<C: Consumer + Send + 'static> Driver<C, Tasks> {
+impl<C: Consumer + Send + 'static> Driver<C, Tasks, Threads> {
     pub(super) fn run(mut self, kafka: &Kafka) {
         let member = Arc::clone(&self.member);
         let served = catch_unwind(AssertUnwindSafe(|| self.serve(kafka)));
@@ -100,13 +103,21 @@ impl<C: Consumer + Send + 'static> Driver<C, Tasks> {
             }
         };
         show(&member.link, HookSet::default());
+        member.link.set_waiting("transaction", false);
+        if let Some(Transactor {
+            producers, door, ..
+        }) = &mut self.transactor
+        {
+            let by = finish.by.min(Instant::now() + WRITER_PATIENCE);
+            producers.finish(door.take_writer(), by);
+        }
         self.close_writer(finish.by, cx);
         member.nacks.flush();
         finish
     }
 }
 
-impl<C: Consumer, H: HookRunner> Driver<C, H> {
+impl<C: Consumer, H: HookRunner, P: Producers> Driver<C, H, P> {
     /// Does what can be done now. Goes on with the time until which there is nothing to do, if any.
     pub(super) fn step(
         &mut self,
@@ -123,16 +134,22 @@ impl<C: Consumer, H: HookRunner> Driver<C, H> {
         while let Some((ticket, end)) = self.hooks.next_end() {
             self.handle(Input::HookEnded(ticket, end), now)?;
         }
+        if let Some(result) = self.transactor.as_mut().and_then(Transactor::next_report) {
+            self.handle(Input::Transacted(result), now)?;
+        }
         let member = Arc::clone(&self.member);
         let pipeline = Pipeline {
             room: self.handoff.room(),
             writes_are_backed_up: member.outbox.is_backed_up(),
             paused: member.link.is_paused(),
+            has_written: (self.transactor.as_ref()).is_some_and(|it| it.door.has_written()),
             ending,
         };
         self.handle(Input::Look(pipeline), now)?;
         member.link.set_status(self.machine.status());
         show(&member.link, self.machine.running_hooks());
+        member.link.set_flushing(self.machine.is_flushing());
+        (member.link).set_waiting("transaction", self.machine.waits_for_transaction());
 
         let mut is_idle = served < MAX_EVENTS;
         if self.machine.wants_records() {
@@ -160,6 +177,12 @@ impl<C: Consumer, H: HookRunner> Driver<C, H> {
                 Command::Hook(call) => self.hooks.call(call),
                 Command::CancelHook(partition) => self.hooks.cancel(&partition),
                 Command::StopWrites => self.member.outbox.close(),
+                Command::Transact(step) => {
+                    let transactor = self.transactor.as_mut();
+                    if let Some(failure) = transactor.and_then(|it| it.take(step, &self.client)) {
+                        self.machine.handle(Input::Transacted(Err(failure)), now);
+                    }
+                }
                 Command::Finish(finish) => return ControlFlow::Break(finish),
             }
         }

@@ -4,6 +4,7 @@
 //! where all decisions are made. Records pass in chunks through the [`handoff`] to the [`stream`],
 //! which sets those of a partition that is held back [`aside`].
 //! Their outcomes come to [`acks`], and from there a nack's copy goes to the [`outbox`].
+//! A transactional source commits through its [`transactor`].
 
 mod acks;
 mod aside;
@@ -21,8 +22,10 @@ mod side_topics;
 #[cfg(test)]
 mod simulator;
 mod stream;
+mod terms;
 #[cfg(test)]
 mod tests;
+mod transactor;
 
 use std::sync::Arc;
 
@@ -51,16 +54,12 @@ pub(crate) fn plain_stream(
     let nacks = Arc::new(Nacks::new(crate::SYSTEM, &policy.on_nack));
     let member = acks::Member::new(link.clone(), Arc::clone(doorbell), policy, nacks);
     let handoff = Handoff::new(handoff::CAPACITY, Arc::clone(doorbell));
-    let reader = stream::Reader::new(intake, Arc::clone(&handoff), member, None);
+    let reader = stream::Reader::new(intake, Arc::clone(&handoff), member, None, None);
     (KafkaSource::new(vec![reader]), handoff)
 }
 
 /// For a partition of a topic that holds no retries or shaped records.
 pub(crate) fn plain_tenure(assignment: Assignment) -> Arc<Tenure> {
-    Arc::new(Tenure {
-        role: machine::Role::main(assignment.partition().name()),
-        assignment,
-        writes: 0.into(),
-        set_aside: 0.into(),
-    })
+    let role = machine::Role::main(assignment.partition().name());
+    Tenure::new(assignment, role, None)
 }

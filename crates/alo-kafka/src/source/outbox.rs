@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::Context;
 
-use alo::adapter::{Link, Nacks, Remedy};
-use alo::{Alo, Error, ErrorKind, Origin, decorate};
+use alo::adapter::{Acknowledger, Assignment, Link, Nacks, Remedy};
+use alo::{Ack, Alo, Error, ErrorKind, Origin, Outcome, decorate};
 use futures::Sink;
 use parking_lot::Mutex;
 
 use super::machine::{Slots, Tenure, Verdict};
 use crate::background::Doorbell;
-use crate::{KafkaSink, Outgoing, SYSTEM};
+use crate::{Outgoing, SYSTEM};
 
 /// A nack cannot wait, so the queue has no bound. Instead the driver reads no more while this many
 /// writes wait for room in the producer.
@@ -26,9 +26,9 @@ pub(super) enum Purpose {
 }
 
 impl Purpose {
-    fn count(self) {
+    fn count(&self) {
         match self {
-            Self::Nack(remedy, nacks) => nacks.count(remedy),
+            Self::Nack(remedy, nacks) => nacks.count(*remedy),
             Self::Shaping => metrics::counter!("alo_shaped_total", "system" => SYSTEM).increment(1),
         }
     }
@@ -75,16 +75,9 @@ impl Outbox {
             tenure: Arc::clone(tenure),
             slots: Arc::clone(slots),
             index,
+            purpose,
         });
-        let confirmed = Arc::clone(&original);
-        let message = Alo::with_callbacks(
-            record,
-            move || {
-                purpose.count();
-                confirmed.settle(Verdict::Done);
-            },
-            move |error| original.failed(error),
-        );
+        let message = Alo::from_parts(record, Ack::new(original, 0));
         let mut queue = self.queue.lock();
         let Some(open) = &mut *queue else {
             drop(queue);
@@ -97,7 +90,11 @@ impl Outbox {
     }
 
     /// Sends as many as the sink has room for.
-    pub(super) fn pump(&self, sink: &mut KafkaSink, cx: &mut Context<'_>) -> Result<(), Error> {
+    pub(super) fn pump(
+        &self,
+        sink: &mut (impl Sink<Alo<Outgoing>, Error = Error> + Unpin),
+        cx: &mut Context<'_>,
+    ) -> Result<(), Error> {
         while Pin::new(&mut *sink).poll_ready(cx)?.is_ready() && self.waiting.load(SeqCst) > 0 {
             let next = self.queue.lock().as_mut().and_then(|queue| {
                 self.waiting.store(queue.len().saturating_sub(1), SeqCst);
@@ -117,28 +114,47 @@ impl Outbox {
     }
 }
 
+/// What hears the outcome of a copy's write.
 struct Original {
     link: Link,
     tenure: Arc<Tenure>,
     slots: Arc<Slots>,
     index: usize,
+    purpose: Purpose,
 }
 
-impl Original {
-    fn failed(&self, cause: Error) {
-        // A write is released only when the source is closing or its producer has failed it.
-        if !cause.is_released() && !self.tenure.assignment.is_cancelled() {
-            let partition = self.tenure.assignment.partition().clone();
-            let origin = Origin::new(partition, self.slots.offset(self.index).cast_unsigned());
-            let text = "the record could not be moved to its retry, dead-letter or shaping topic";
-            let error = Error::new(ErrorKind::Sink, text).caused_by(cause);
-            self.link.fail(error.at(origin));
-        }
-        self.settle(Verdict::Failed);
-    }
-
-    fn settle(&self, verdict: Verdict) {
+impl Acknowledger for Original {
+    fn settle(&self, token: u64, outcome: Outcome) {
+        let verdict = match outcome {
+            Outcome::Acked => {
+                self.purpose.count();
+                Verdict::Done
+            }
+            Outcome::Nacked(cause) if !self.tenure.assignment.is_cancelled() => {
+                let partition = self.tenure.assignment.partition().clone();
+                let origin = Origin::new(partition, self.position(token));
+                let text =
+                    "the record could not be moved to its retry, dead-letter or shaping topic";
+                let error = Error::new(ErrorKind::Sink, text).caused_by(cause);
+                self.link.fail(error.at(origin));
+                Verdict::Failed
+            }
+            // The source is closing, its producer has failed, or the transaction must abort.
+            _ => {
+                self.assignment(token).inspect(|it| it.revoke());
+                Verdict::Failed
+            }
+        };
         self.slots.settle(self.index, verdict);
         self.tenure.writes.fetch_sub(1, SeqCst);
+    }
+
+    /// A write goes on after a revoke, unless it is for a transaction.
+    fn assignment(&self, _: u64) -> Option<&Assignment> {
+        Some(&self.tenure.assignment).filter(|it| it.setbacks().is_some())
+    }
+
+    fn position(&self, _: u64) -> u64 {
+        self.slots.offset(self.index).cast_unsigned()
     }
 }

@@ -10,7 +10,7 @@ use alo::{Ack, Alo, AloStream, Control, Error, ErrorKind, Live, Message, Rate};
 use super::acks::{Member, Tracker};
 use super::aside::Aside;
 use super::handoff::Handoff;
-use super::machine::Run;
+use super::machine::{Run, Turnstile};
 use super::outbox::Purpose;
 use super::quota::KeyQuota;
 use crate::Record;
@@ -33,6 +33,9 @@ pub(super) struct Reader {
     member: Arc<Member>,
     run: Option<(Run, Arc<Tracker>)>,
     quota: Option<(Live<Rate>, KeyQuota)>,
+    turnstile: Option<Arc<Turnstile>>,
+    /// Whether it has neither of those two.
+    is_plain: bool,
 }
 
 impl KafkaSource {
@@ -103,8 +106,11 @@ impl Reader {
         handoff: Arc<Handoff>,
         member: Arc<Member>,
         quota: Option<Live<Rate>>,
+        turnstile: Option<Arc<Turnstile>>,
     ) -> Self {
         Self {
+            is_plain: quota.is_none() && turnstile.is_none(),
+            turnstile,
             intake,
             handoff,
             aside: Aside::new(Arc::clone(&member.doorbell)),
@@ -118,7 +124,7 @@ impl Reader {
     /// the message can stay in registers on its way through the first operators.
     #[inline(always)]
     fn next_plain(&mut self, cx: &mut Context<'_>) -> Option<Alo<Record>> {
-        let (run, tracker) = self.run.as_mut().filter(|_| self.quota.is_none())?;
+        let (run, tracker) = self.run.as_mut().filter(|_| self.is_plain)?;
         let is_plain = self.intake.poll_open(cx) == Poll::Ready(true)
             && is_open(run)
             && !run.chunk.lacks_any_headers();
@@ -138,17 +144,21 @@ impl Reader {
                 return Poll::Ready(None);
             }
             let current = self.run.as_mut();
-            let current = current.filter(|(run, _)| is_open(run));
-            let next = current.and_then(|(run, tracker)| Some((run.indices.next()?, run, tracker)));
-            let Some((index, run, tracker)) = next else {
+            let current = current.filter(|(run, _)| is_open(run) && !run.indices.is_empty());
+            let Some((run, tracker)) = current else {
                 ready!(self.poll_next_run(cx));
                 continue;
             };
+            let index = run.indices.start;
+            match &self.turnstile {
+                Some(turnstile) => ready!(turnstile.poll_pass(run, index, cx)),
+                None => run.slots.hand_out(index),
+            }
+            run.indices.start += 1;
             let (record, is_whole) = (
                 Record::next_of(&run.chunk, index),
                 !run.chunk.lacks_headers(index),
             );
-            run.slots.hand_out(index);
             if let Some((rate, quota)) = &mut self.quota
                 && let Some(key) = record
                     .key()
@@ -161,10 +171,11 @@ impl Reader {
                 continue;
             }
             let message = self.intake.deliver(record, tracker.ack_of(index));
-            if is_whole {
-                return Poll::Ready(Some(message));
+            match tracker.setback(index) {
+                Some(error) => message.nack(error),
+                None if is_whole => return Poll::Ready(Some(message)),
+                None => message.nack(unreadable_headers()),
             }
-            message.nack(unreadable_headers());
         }
         cx.waker().wake_by_ref();
         Poll::Pending

@@ -50,13 +50,13 @@ fn translate(code: RDKafkaErrorCode) -> Code {
     }
     alike! {
         AllBrokersDown AssignPartitions AssignmentLost Authentication AutoOffsetReset
-        BadCompression BadMessage Fatal FencedInstanceId GroupAuthorizationFailed
+        BadCompression BadMessage Fatal Fenced FencedInstanceId GroupAuthorizationFailed
         GroupMaxSizeReached InconsistentGroupProtocol InvalidDifferentRecord InvalidGroupId
         InvalidMessage InvalidRecord InvalidSessionTimeout InvalidTimestamp InvalidTopic
-        LogTruncation MessageBatchTooLarge MessageSizeTooLarge NotImplemented
+        InvalidTransactionTimeout LogTruncation MessageBatchTooLarge MessageSizeTooLarge NotImplemented
         OffsetMetadataTooLarge PurgeInflight PurgeQueue QueueFull TopicAuthorizationFailed
-        UnknownPartition UnknownTopic UnknownTopicOrPartition UnreleasedInstanceId
-        UnsupportedCompressionType
+        TransactionalIdAuthorizationFailed UnknownPartition UnknownTopic UnknownTopicOrPartition
+        UnreleasedInstanceId UnsupportedCompressionType
     }
 }
 

@@ -12,7 +12,9 @@ use super::lookups;
 use super::queue::{MAX_NOTICES, Notice, log};
 use super::session::{MemberConfig, Session};
 use crate::background::{self, Doorbell};
-use crate::client::{Code, Consumer, Event, Failure, Fetched, PartitionId, Query, Request, Ticket};
+use crate::client::{
+    Code, Consumer, Event, Failure, Fetched, Identity, PartitionId, Query, Request, Ticket,
+};
 
 /// How the client writes the id of a topic that it knows nothing of yet.
 const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
@@ -206,6 +208,10 @@ impl Consumer for GroupMember {
             }
         }
         read
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        self.session.identity()
     }
 }
 

@@ -21,14 +21,16 @@ mod raw_consumer;
 mod session;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 pub(crate) use self::client::Client;
 pub(crate) use self::edges::edges;
 pub(crate) use self::lookups::{REQUEST_TIMEOUT, topic_names};
 pub(crate) use self::member::GroupMember;
-pub(crate) use self::producer::{Producer, Refusal, Sender, Wire};
+pub(crate) use self::producer::{Limits, Producer, Refusal, Sender, Wire};
 pub(crate) use self::queue::{MAX_NOTICES, Notice, log};
 pub(crate) use self::session::MemberConfig;
+pub(crate) use self::transactions::Transactional;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::time::Duration;

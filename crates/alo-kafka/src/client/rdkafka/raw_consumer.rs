@@ -11,7 +11,7 @@ use super::message::Message;
 use super::owned;
 use super::queue::{Notice, Queue};
 use crate::background::Doorbell;
-use crate::client::{Code, Failure};
+use crate::client::{Code, Failure, Identity};
 use crate::config::ClientConfig;
 
 /// A member of a group, for one thread.
@@ -84,17 +84,24 @@ impl RawConsumer {
         unsafe { owned(rd::rd_kafka_rebalance_protocol(self.client.ptr())) == "COOPERATIVE" }
     }
 
-    /// Whether the group has taken this member in, with or without partitions.
-    pub(super) fn has_joined(&self) -> bool {
-        // SAFETY: the client is live. The answer is null or ours, and is destroyed after its use.
+    /// `Some` once the group has taken this member in, with or without partitions.
+    pub(super) fn identity(&self) -> Option<Identity> {
+        // SAFETY: the client is live. The answer is null or ours, and is destroyed after its texts
+        // have been copied.
         unsafe {
             let group = rd::rd_kafka_consumer_group_metadata(self.client.ptr());
             if group.is_null() {
-                return false;
+                return None;
             }
-            let generation = rd::rd_kafka_consumer_group_metadata_generation_id(group);
+            let instance = rd::rd_kafka_consumer_group_metadata_group_instance_id(group);
+            let identity = Identity {
+                group: owned(rd::rd_kafka_consumer_group_metadata_group_id(group)),
+                generation: rd::rd_kafka_consumer_group_metadata_generation_id(group),
+                member: owned(rd::rd_kafka_consumer_group_metadata_member_id(group)),
+                instance: (!instance.is_null()).then(|| owned(instance)),
+            };
             rd::rd_kafka_consumer_group_metadata_destroy(group);
-            generation > 0
+            (identity.generation > 0).then_some(identity)
         }
     }
 

@@ -8,7 +8,9 @@ use super::farewell::Farewell;
 use super::list::Element;
 use super::raw_consumer::RawConsumer;
 use crate::background::Doorbell;
-use crate::client::{Answer, Code, Commit, Event, Failure, PartitionId, Position, Ticket};
+use crate::client::{
+    Answer, Code, Commit, Event, Failure, Identity, PartitionId, Position, Ticket,
+};
 use crate::config::ClientConfig;
 use crate::config::Config;
 
@@ -164,6 +166,15 @@ impl Session {
         self.consumer.commit(&elements)
     }
 
+    pub(super) fn identity(&self) -> Option<Identity> {
+        if self.farewell.is_some() {
+            return None;
+        }
+        // In this order. And the broker checks nothing for an empty member id.
+        let identity = self.consumer.identity()?;
+        (!self.consumer.assignment_lost() && !identity.member.is_empty()).then_some(identity)
+    }
+
     pub(super) fn committed(&mut self, result: Result<(), Failure>, answers: &[Element]) -> Event {
         let sent = std::mem::take(&mut self.committing).into_iter();
         let refused = |answer: &Element| Some((answer.id(), answer.failure.clone()?));
@@ -184,7 +195,7 @@ impl Session {
             return Some(Event::Closed(true));
         }
         self.check_join_at.take_if(|at| *at <= Instant::now())?;
-        if self.consumer.has_joined() {
+        if self.consumer.identity().is_some() {
             return Some(Event::Joined);
         }
         self.expect_join(true);

@@ -358,14 +358,14 @@ fn a_member_joins_reads_seeks_and_leaves() {
     mock.fill(5);
     for strategy in ["range", "cooperative-sticky"] {
         let consumer = mock.consumer(strategy);
-        assert!(!consumer.has_joined());
+        assert!(consumer.identity().is_none());
         consumer.subscribe(&[TOPIC.into()]).unwrap();
         let given = mock.until(|| match consumer.next_notice()? {
             Notice::Assign(given) => Some(given),
             _ => None,
         });
         assert_eq!(given.len(), 2);
-        assert!(consumer.has_joined());
+        assert!(consumer.identity().is_some());
         assert_eq!(consumer.is_cooperative(), strategy != "range");
         consumer.assign(&[at(3)], &[]).unwrap();
         assert_eq!(mock.read(&consumer, |fetched| fetched.offset()), [3, 4]);

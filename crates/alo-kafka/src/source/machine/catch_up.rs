@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::metadata;
-use super::partition::Partitions;
+use super::partitions::Partitions;
 use super::topics::Topics;
 use crate::client::{Answer, Commit, Edge, Failure, PartitionId, Position, Query, Ticket};
 

@@ -7,7 +7,7 @@ use super::checkpoint::Owed;
 use super::committer::Committer;
 use super::context::{Command, Context, Finish};
 use super::custody::Terms;
-use super::partition::Partitions;
+use super::partitions::Partitions;
 use super::session::Session;
 
 /// For a source that was read by hand to its end, and so has no drain to set the limit.
@@ -48,6 +48,7 @@ impl Closing {
         cx.wake_soon();
         if matches!(self, Self::Draining) && is_drained(partitions, cx) {
             partitions.leave_all(cx.steady());
+            let is_lost = is_lost || committer.cannot_save(partitions);
             partitions.part(terms(is_lost, cx.steady(), cx), cx);
             cx.command(Command::StopWrites);
             *self = Self::Parting(cx.steady());
@@ -80,7 +81,11 @@ impl Closing {
                 return;
             };
             // Those of lost partitions, which nothing else has waited for.
-            if cx.hooks.kinds().revoke && cx.steady() < by {
+            let has_hooks = cx.hooks.kinds().revoke;
+            // An open transaction would hold up its readers and the next owner until it times out.
+            let transactions = committer.transactions.as_ref();
+            let is_aborting = transactions.is_some_and(|it| it.is_unfinished(cx));
+            if (has_hooks || is_aborting) && cx.steady() < by {
                 return;
             }
             if !left && !session.broken {

@@ -7,8 +7,10 @@ use alo::{Error, ErrorKind};
 use super::checkpoint::{Format, Owed};
 use super::context::Context;
 use super::metadata::{MAX_BYTES, MAX_STAMP_BYTES};
-use super::partition::{Partition, Partitions};
+use super::partition::Partition;
+use super::partitions::Partitions;
 use super::signposts::Signposts;
+use super::transactions::{Cause, Transactions};
 use crate::SYSTEM;
 use crate::client::{Code, Failure, PartitionId, Request};
 
@@ -20,9 +22,13 @@ const UPKEEP_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Committer {
     pub(super) signposts: Signposts,
+    /// If it has these, every commit is one of them, at a barrier.
+    pub(super) transactions: Option<Transactions>,
     format: Format,
     /// The length of the longest metadata in the commit that is under way.
     in_flight: Option<usize>,
+    /// The partitions of the transaction that is being committed.
+    sent: Vec<PartitionId>,
     sent_at: Instant,
     progress_sent_at: Instant,
     /// Why the last commit failed, and how many have in a row.
@@ -35,10 +41,13 @@ impl Committer {
     pub(super) fn new(cx: &Context) -> Self {
         let remembers = cx.settings.options.remember_acks;
         let max_bytes = if remembers { MAX_BYTES } else { 0 };
+        let transacting = cx.settings.transacting.as_ref();
         Self {
             signposts: Signposts::default(),
+            transactions: transacting.map(|it| Transactions::new(it, cx.steady())),
             format: Format::Stamped { max_bytes },
             in_flight: None,
+            sent: Vec::new(),
             sent_at: cx.steady(),
             progress_sent_at: cx.steady(),
             failure: None,
@@ -73,14 +82,21 @@ impl Committer {
     }
 
     pub(super) fn forget_client(&mut self, cx: &Context) {
-        (self.in_flight, self.failure) = (None, None);
+        self.failure = None;
+        self.forget_commit(cx);
+    }
+
+    fn forget_commit(&mut self, cx: &Context) {
+        self.in_flight = None;
         self.signposts.forget_client(cx);
     }
 
     /// Commits progress on the interval, starts at once, and the rest now and then.
     pub(super) fn advance(&mut self, partitions: &mut Partitions, ticks: bool, cx: &mut Context) {
-        let is_due =
-            ticks && cx.since(self.progress_sent_at) >= cx.settings.options.commit_interval;
+        let is_due = match &self.transactions {
+            Some(transactions) => transactions.is_due(partitions, cx),
+            None => ticks && cx.since(self.progress_sent_at) >= cx.settings.options.commit_interval,
+        };
         let failures = self.failure.as_ref().map(|(_, count)| *count);
         let rest = failures.map_or(Duration::ZERO, |count| RETRY_AFTER * (1 << count.min(4)));
         let needs_upkeep = |held: &Partition| held.checkpoint.needs_upkeep(cx.steady());
@@ -112,6 +128,54 @@ impl Committer {
         false
     }
 
+    /// Whether the partitions that leave have work that a revoke's grace period is for.
+    pub(super) fn awaits_work(&self, partitions: &Partitions) -> bool {
+        match self.transactions {
+            Some(_) => self.cannot_save(partitions),
+            None => partitions.leaving().any(|held| held.tenure.is_busy()),
+        }
+    }
+
+    /// Whether giving them up now would abort a transaction.
+    pub(super) fn cannot_save(&self, partitions: &Partitions) -> bool {
+        (self.transactions.as_ref()).is_some_and(|it| it.holds_up_leaving(partitions))
+    }
+
+    /// Aborts the transaction if it cannot be committed. Returns the partitions that then need
+    /// their starts looked up.
+    pub(super) fn review(
+        &mut self,
+        partitions: &mut Partitions,
+        is_lost: bool,
+        cx: &mut Context,
+    ) -> Option<Vec<PartitionId>> {
+        let cause = self
+            .transactions
+            .as_mut()?
+            .review(partitions, is_lost, cx)?;
+        let has_progress = self.owed_to(partitions.iter(), cx) == Owed::Progress;
+        if has_progress && (is_lost || matches!(cause, Cause::Commit(_))) {
+            self.gave_up(is_lost, cx);
+        }
+        // One that was put together and not sent.
+        self.forget_commit(cx);
+        Some(self.transactions.as_mut()?.abort(&cause, partitions, cx))
+    }
+
+    /// Takes the report of a transaction's step.
+    pub(super) fn reported(
+        &mut self,
+        result: Result<(), Failure>,
+        partitions: &mut Partitions,
+        cx: &mut Context,
+    ) {
+        if (self.transactions.as_mut()).is_some_and(|it| it.reported(&result, cx)) {
+            let sent = std::mem::take(&mut self.sent).into_iter();
+            let refuse = |id| Some((id, result.clone().err()?));
+            self.answered(&Vec::from_iter(sent.filter_map(refuse)), partitions, cx);
+        }
+    }
+
     /// The most that any leaving partition is owed.
     pub(super) fn owed(&self, partitions: &Partitions, cx: &Context) -> Owed {
         self.owed_to(partitions.leaving(), cx)
@@ -127,9 +191,11 @@ impl Committer {
     }
 
     fn send(&mut self, partitions: &mut Partitions, with_progress: bool, cx: &mut Context) {
-        if self.is_busy() {
+        let is_held_up = |it: &mut Transactions| !it.reach_barrier(partitions, cx);
+        if self.is_busy() || self.transactions.as_mut().is_some_and(is_held_up) {
             return;
         }
+        let with_progress = with_progress || self.transactions.is_some();
         let now = cx.steady();
         if with_progress {
             self.progress_sent_at = now;
@@ -146,7 +212,14 @@ impl Committer {
         self.in_flight = commits.iter().map(|commit| commit.metadata.len()).max();
         if self.is_busy() {
             self.sent_at = now;
-            cx.request(Request::Commit(commits));
+        }
+        match &mut self.transactions {
+            Some(transactions) => {
+                self.sent = commits.iter().map(|it| it.partition.clone()).collect();
+                transactions.commit(commits, partitions, cx);
+            }
+            None if commits.is_empty() => {}
+            None => cx.request(Request::Commit(commits)),
         }
     }
 
@@ -175,7 +248,9 @@ impl Committer {
         let is_too_large = |(_, why): &(_, Failure)| why.code == Code::OffsetMetadataTooLarge;
         if refused.iter().any(is_too_large) {
             self.save_less(longest);
-        } else if before.as_ref().is_none_or(|(f, _)| f.code != failure.code) {
+        } else if self.transactions.is_none()
+            && before.as_ref().is_none_or(|(f, _)| f.code != failure.code)
+        {
             tracing::warn!(%partition, error = %failure, "a commit failed and will be tried again");
         }
         let count = before.map_or(0, |(_, count)| count.saturating_add(1));

@@ -1,15 +1,16 @@
 //! What goes in and out of the machine, and what all of its parts have to hand.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
 use alo::adapter::{Assignment, Link};
 use alo::{Error, ErrorKind};
 
 use super::hook_calls::{HookCall, RunningHooks};
+use super::past::Past;
 use super::settings::Settings;
 use super::tenure::Run;
-use crate::client::{PartitionId, Query, Request, Ticket};
+use crate::client::{Commit, PartitionId, Query, Request, Ticket};
 
 /// How often to look while waiting for acks, which wake nobody.
 const IMPATIENT: Duration = Duration::from_millis(2);
@@ -29,6 +30,8 @@ pub(crate) struct Pipeline {
     /// Whether retries and dead letters come faster than they can be written.
     pub(crate) writes_are_backed_up: bool,
     pub(crate) paused: bool,
+    /// Whether the transaction has a record.
+    pub(crate) has_written: bool,
     /// Once it has been stopped, has failed or is exhausted.
     pub(crate) ending: Option<Ending>,
 }
@@ -61,8 +64,19 @@ pub(crate) enum Command {
     CancelHook(PartitionId),
     /// Gives up the retry, dead-letter and shaping writes that have not been sent.
     StopWrites,
+    Transact(Step),
     /// The last command.
     Finish(Finish),
+}
+
+/// Each is answered with one report. No record enters a transaction from the command on, until a
+/// commit or a new producer has succeeded.
+#[derive(Debug)]
+pub(crate) enum Step {
+    Commit(Vec<Commit>),
+    /// The producer's last.
+    Abort,
+    Renew,
 }
 
 pub(crate) struct Finish {
@@ -79,6 +93,10 @@ pub(super) struct Context {
     pub(super) now: Time,
     pub(super) pipeline: Pipeline,
     pub(super) hooks: RunningHooks,
+    /// Of the partitions that are between an abort and their next start.
+    pub(super) pasts: BTreeMap<PartitionId, Past>,
+    /// Whether the transaction may have outputs of a partition that is gone.
+    pub(super) has_orphans: bool,
     link: Link,
     commands: VecDeque<Command>,
     last_ticket: Ticket,
@@ -93,6 +111,8 @@ impl Context {
             now,
             pipeline: Pipeline::default(),
             hooks: RunningHooks::default(),
+            pasts: BTreeMap::new(),
+            has_orphans: false,
             link,
             commands: VecDeque::new(),
             last_ticket: Ticket::default(),

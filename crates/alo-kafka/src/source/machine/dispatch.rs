@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use super::context::Context;
-use super::partition::{Partition, Partitions};
+use super::partition::Partition;
+use super::partitions::Partitions;
 use super::subscription::Kind;
 use super::tenure::Run;
 use crate::headers;

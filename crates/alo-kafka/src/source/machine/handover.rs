@@ -7,7 +7,7 @@ use super::checkpoint::Owed;
 use super::committer::Committer;
 use super::context::Context;
 use super::custody::Terms;
-use super::partition::Partitions;
+use super::partitions::Partitions;
 
 /// How long a handover waits for its commit. Without it, the next owner repeats finished work.
 pub(crate) const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ impl Handover {
         let for_hook = if has_hook { grace / 4 } else { Duration::ZERO };
         let (since, left) = match *self {
             Self::Grace(since) => {
-                if !lost && partitions.leaving().any(|held| held.tenure.is_busy()) {
+                if !lost && committer.awaits_work(partitions) {
                     if cx.since(since) < grace - for_hook {
                         cx.wake_soon();
                         return false;
@@ -46,6 +46,7 @@ impl Handover {
             }
             Self::Committing(since) => (since, Duration::ZERO),
         };
+        let lost = lost || committer.cannot_save(partitions);
         let terms = match lost {
             true => Terms::lost(cx),
             false => Terms::new(false, left.max(for_hook)),

@@ -151,6 +151,17 @@ impl Ledger {
         self.chunks().map(|slots| slots.pending() as u64).sum()
     }
 
+    /// Handed out and not done.
+    pub(super) fn undone(&self) -> usize {
+        // In this order, since the stream may be handing more out.
+        let undone = |slots: &Slots| slots.unfinished() + slots.handed_out() - slots.len();
+        self.chunks().map(undone).sum()
+    }
+
+    pub(super) fn is_all_done(&self) -> bool {
+        self.undone() == 0
+    }
+
     /// Read and not done.
     pub(super) fn unfinished(&self) -> u64 {
         self.chunks().map(|slots| slots.unfinished() as u64).sum()

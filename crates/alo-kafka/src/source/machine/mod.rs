@@ -15,8 +15,10 @@
 //!    [`closing`].
 //!
 //! Beside that, [`topics`] follows the cluster, [`membership`] the group, and [`coverage`] makes
-//! sure that a static member is given all that it asks for.
+//! sure that a static member is given all that it asks for. With [`transactions`], step 4 waits for
+//! a barrier, and a release takes every partition back to step 1.
 
+mod budget;
 mod catch_up;
 mod checkpoint;
 mod closing;
@@ -34,6 +36,8 @@ mod locator;
 mod membership;
 pub(super) mod metadata;
 mod partition;
+mod partitions;
+mod past;
 mod rebalance;
 mod session;
 mod settings;
@@ -43,6 +47,8 @@ mod start;
 mod subscription;
 mod tenure;
 mod topics;
+mod transactions;
+mod turnstile;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -54,7 +60,7 @@ use self::checkpoint::Format;
 use self::closing::Closing;
 use self::committer::Committer;
 use self::context::Context;
-pub(super) use self::context::{Command, Ending, Finish, Pipeline, Time};
+pub(super) use self::context::{Command, Ending, Finish, Pipeline, Step, Time};
 use self::coverage::Coverage;
 use self::dispatch::Dispatch;
 #[cfg(test)]
@@ -63,14 +69,17 @@ pub(super) use self::handover::COMMIT_PATIENCE;
 pub(super) use self::hook_calls::{HookCall, HookEnd, HookKind, HookSet};
 use self::locator::Locator;
 use self::membership::Membership;
-use self::partition::{Partition, Partitions};
+use self::partition::Partition;
+use self::partitions::Partitions;
 use self::rebalance::Rebalances;
 use self::session::Session;
-pub(super) use self::settings::{Options, Reset, Settings};
+pub(super) use self::settings::{Options, Reset, Settings, Transacting};
 pub(super) use self::slots::{Slots, Verdict};
 pub(super) use self::subscription::{Bucket, Kind, Role, Subscription};
 pub(super) use self::tenure::{Run, Tenure};
 use self::topics::Topics;
+use self::transactions::Transactions;
+pub(super) use self::turnstile::Turnstile;
 use crate::client::{
     Answer, Code, Event, Failure, Fetched, PartitionId, Request, Ticket, TopicInfo,
 };
@@ -83,6 +92,8 @@ pub(super) enum Input {
     /// Read after every command so far was carried out.
     Fetched(PartitionId, Fetched),
     HookEnded(Ticket, HookEnd),
+    /// How the last [`Step`] went.
+    Transacted(Result<(), Failure>),
     /// How the pipeline stands. The machine then does all that can be done now.
     Look(Pipeline),
 }
@@ -138,6 +149,9 @@ impl Machine {
             Input::Event(event) => self.on_event(event),
             Input::Fetched(partition, fetched) => self.on_fetched(&partition, fetched),
             Input::HookEnded(ticket, end) => self.partitions.hook_ended(ticket, end, &mut self.cx),
+            Input::Transacted(result) => {
+                (self.committer).reported(result, &mut self.partitions, &mut self.cx)
+            }
             Input::Look(pipeline) => self.look(pipeline),
         }
     }
@@ -166,6 +180,21 @@ impl Machine {
     /// Whether a partition is between two assignments of this member.
     pub(super) fn is_rewinding(&self) -> bool {
         self.partitions.iter().any(Partition::is_rewinding)
+    }
+
+    /// Whether nothing more is handed out until all that is out has been settled.
+    pub(super) fn is_flushing(&self) -> bool {
+        self.transactions()
+            .is_some_and(|it| it.is_flushing(&self.partitions))
+    }
+
+    pub(super) fn waits_for_transaction(&self) -> bool {
+        self.transactions()
+            .is_some_and(|it| it.is_waiting(&self.cx))
+    }
+
+    fn transactions(&self) -> Option<&Transactions> {
+        self.committer.transactions.as_ref()
     }
 
     pub(super) fn running_hooks(&self) -> HookSet {
@@ -252,7 +281,8 @@ impl Machine {
         } else if self.coverage.awaits(ticket) {
             self.coverage.answered(result, cx);
         } else if let Some(catch_up) = &mut self.catch_up {
-            let is_settled = self.membership.status(false) == Status::Running;
+            let is_running = self.membership.status(false) == Status::Running;
+            let is_settled = is_running && self.locator.is_idle();
             catch_up.answered(ticket, result, &self.topics, is_settled);
         }
     }
@@ -339,6 +369,10 @@ impl Machine {
         }
         self.cx.wake_by(self.ticked_at.unwrap_or(now) + TICK);
 
+        let is_lost = self.rebalances.lost || self.session.broken;
+        if let Some(kept) = (self.committer).review(&mut self.partitions, is_lost, &mut self.cx) {
+            self.locator.add(&kept);
+        }
         self.rebalance();
         if self.cx.is_ending() {
             self.close();
@@ -352,8 +386,13 @@ impl Machine {
         if self.session.can_commit() && (is_member || self.is_leaving()) {
             self.committer.signposts.advance(&self.topics, &mut self.cx);
         }
-        // A commit in mid-rebalance may carry an old generation, which costs the membership.
-        if self.rebalances.is_idle() && self.session.can_commit() {
+        // A commit in mid-rebalance may carry an old generation, which costs the membership. A
+        // transaction cannot wait, and is only aborted for that.
+        let is_calm = match self.transactions() {
+            Some(_) => !is_lost,
+            None => self.rebalances.is_idle(),
+        };
+        if is_calm && self.session.can_commit() {
             self.committer
                 .advance(&mut self.partitions, ticks, &mut self.cx);
         }
@@ -373,7 +412,8 @@ impl Machine {
             is_closing: !self.session.can_commit(),
         };
         self.rebalances.advance(parts, &mut self.cx);
-        if !is_leaving {
+        // The group's commits may be about to change until the producer is known to be at rest.
+        if !is_leaving && self.transactions().is_none_or(Transactions::is_ready) {
             self.locator.advance(&self.topics, &mut self.cx);
         }
         let has_started = |held: &Partition| held.checkpoint.is_anchored();

@@ -14,9 +14,10 @@ use super::figures::Figures;
 use super::hook_calls::HookEnd;
 use super::ledger::{Ledger, Resume};
 use super::metadata::MAX_BYTES;
+use super::past::Past;
 use super::slots::Slots;
 use super::start::Start;
-use super::subscription::Kind;
+use super::subscription::{Kind, Role};
 use super::tenure::{Run, Tenure};
 use crate::client::{Commit, PartitionId, Position, Ticket};
 use crate::record::ChunkWriter;
@@ -50,19 +51,41 @@ pub(super) struct Partition {
     /// Where the log now differs from what this tenure has read.
     cut: Option<Position>,
     figures: Figures,
+    /// `Some` if the source is transactional.
+    past: Option<Past>,
+    /// No record from here on is in a transaction whose offsets have been taken.
+    covered: i64,
+}
+
+fn begin_tenure(
+    name: alo::Partition,
+    role: Role,
+    past: Option<&Past>,
+    cx: &Context,
+) -> Arc<Tenure> {
+    let assignment = cx.assign(name);
+    if let Some(past) = past {
+        assignment.set_setbacks(past.setbacks.clone());
+    }
+    Tenure::new(assignment, role, past.and_then(|past| past.slow))
 }
 
 impl Partition {
     pub(super) fn new(start: Start, format: Format, cx: &mut Context) -> Self {
         let (id, now) = (start.partition, cx.steady());
         let name = alo::Partition::of_topic(SYSTEM, Arc::clone(&id.topic), id.index);
-        let tenure = Tenure::new(cx.assign(name), cx.settings.subscription.role(&id.topic));
+        let is_transactional = cx.settings.transacting.is_some();
+        let past = is_transactional.then(|| Past::of(start.stamp.topic, cx.pasts.remove(&id)));
+        let role = cx.settings.subscription.role(&id.topic);
+        let tenure = begin_tenure(name, role, past.as_ref(), cx);
         if start.from_start {
             tenure.assignment.set_from_start();
         }
         let untouched_at = start.from_start.then_some(start.resume.position.offset);
         let mut new = Self {
             custody: Custody::begin(&id, start.resume.position.offset, cx),
+            covered: start.resume.position.offset,
+            past,
             id,
             tenure,
             ledger: Ledger::new(start.resume),
@@ -96,8 +119,26 @@ impl Partition {
         !(self.custody.withholds_progress() && self.checkpoint.is_anchored())
     }
 
+    /// Whether the open transaction may have outputs of it, and so must have its offset.
+    pub(super) fn is_uncovered(&self) -> bool {
+        self.past.is_some() && self.ledger.delivered() > self.covered
+    }
+
+    /// At a barrier. Returns whether `commits` say that all which it has handed out is done.
+    pub(super) fn cover(&mut self, commits: &[Commit]) -> bool {
+        if let Some((past, saved)) = self.past.as_ref().zip(self.checkpoint.saved_offset()) {
+            past.committed(saved);
+        }
+        if self.is_uncovered()
+            && let Some(commit) = commits.iter().find(|it| it.partition == self.id)
+        {
+            self.covered = commit.position.offset;
+        }
+        !self.is_uncovered()
+    }
+
     /// Cancels its work and sees to its revoke hook. Returns whether there is no more to wait for.
-    fn part(&mut self, terms: Terms, cx: &mut Context) -> bool {
+    pub(super) fn part(&mut self, terms: Terms, cx: &mut Context) -> bool {
         self.tenure.assignment.cancel();
         let remembers = cx.settings.options.remember_acks;
         let max_bytes = if remembers { MAX_BYTES } else { 0 };
@@ -106,12 +147,33 @@ impl Partition {
         self.custody.part(&self.id, resume, terms, cx)
     }
 
-    /// Its revoke hook is called now if nothing else has seen to that.
-    fn end(mut self, cx: &mut Context) {
-        self.part(Terms::lost(cx), cx);
-        self.end_tenure();
+    pub(super) fn awaits_hook(&self, ticket: Ticket) -> bool {
+        self.custody.awaits(ticket)
     }
 
+    pub(super) fn hook_ended(&mut self, end: &HookEnd, cx: &mut Context) {
+        self.custody.hook_ended(&self.id, end, cx);
+    }
+
+    /// It goes with an aborted transaction, to begin again. `is_late` says that time ran out.
+    pub(super) fn suspend(mut self, is_late: bool, cx: &mut Context) {
+        if let Some(mut past) = self.past.clone() {
+            let straggler = self.ledger.oldest_pending().filter(|_| is_late);
+            past.slow = straggler.or(past.slow);
+            cx.pasts.insert(self.id.clone(), past);
+        }
+        self.feed.pause(&self.id, cx);
+        self.end(cx);
+    }
+
+    /// Its revoke hook is called now if nothing else has seen to that.
+    pub(super) fn end(mut self, cx: &mut Context) {
+        self.part(Terms::lost(cx), cx);
+        self.end_tenure();
+        cx.has_orphans |= self.is_uncovered();
+    }
+
+    /// In transactions only what is committed counts, since an abort takes the rest back.
     pub(super) fn has_delivered(&self, end: i64) -> bool {
         // A start may lie beyond a cut, and that is known only once the client has answered. Beyond
         // an open transaction, its only answer is a high watermark.
@@ -121,15 +183,18 @@ impl Partition {
             && self.is_prepared()
             && self.tenure.assignment.is_current()
             && self.ledger.delivered() >= end
+            && (self.past.is_none() || self.checkpoint.saved_offset() >= Some(end))
     }
 
     pub(super) fn leave(&mut self) {
         self.retire(Phase::Leaving);
     }
 
-    /// Nothing new starts on its records from now on.
+    /// Nothing new starts on its records from now on, unless a transaction needs them all done.
     fn retire(&mut self, phase: Phase) {
-        self.tenure.assignment.revoke();
+        if self.past.is_none() || phase != Phase::Leaving {
+            self.tenure.assignment.revoke();
+        }
         self.waiting.clear();
         self.phase = phase;
     }
@@ -166,6 +231,10 @@ impl Partition {
         let Phase::Rewinding { since } = self.phase else {
             return;
         };
+        // It is about to go with its transaction.
+        if self.is_uncovered() {
+            return cx.wake_soon();
+        }
         let options = cx.settings.options;
         let is_at_work = self.tenure.is_busy() && cx.since(since) < options.revoke_grace;
         if is_at_work || cx.since(self.tenure_began) < MIN_TENURE {
@@ -176,8 +245,9 @@ impl Partition {
         let max_ranges = if options.remember_acks { usize::MAX } else { 0 };
         let resume = resume_at(&self.ledger, self.cut, max_ranges);
         tracing::debug!(partition = %self.id, ?resume, "rewinding");
-        let assignment = cx.assign(self.tenure.assignment.partition().clone());
-        self.tenure = Tenure::new(assignment, self.tenure.role.clone());
+        let name = self.tenure.assignment.partition().clone();
+        self.tenure = begin_tenure(name, self.tenure.role.clone(), self.past.as_ref(), cx);
+        self.covered = resume.position.offset;
         (self.phase, self.tenure_began, self.cut) = (Phase::Reading, cx.steady(), None);
         (self.ledger, self.feed) = (Ledger::new(resume), Feed::default());
         self.figures = Figures::new(cx.steady());
@@ -208,9 +278,11 @@ impl Partition {
         epoch: i32,
         cx: &Context,
     ) -> Option<Run> {
-        if !self.follows(records.first_offset()?, Some(epoch), cx) {
+        let first = records.first_offset()?;
+        if !self.follows(first, Some(epoch), cx) {
             return None;
         }
+        self.past.iter_mut().for_each(|it| it.read(first, epoch));
         let (tenure, ledger) = (Arc::clone(&self.tenure), &mut self.ledger);
         let name = tenure.assignment.partition().clone();
         let mut chunk = records.finish(name, tenure.role.kind == Kind::Retry);
@@ -307,88 +379,5 @@ fn resume_at(ledger: &Ledger, cut: Option<Position>, max_ranges: usize) -> Resum
         Some(cut) if cut.offset < resume.position.offset => Resume::at(cut),
         Some(_) => Resume::at(resume.position),
         None => resume,
-    }
-}
-
-/// The assigned partitions, sorted.
-#[derive(Default)]
-pub(super) struct Partitions(Vec<Partition>);
-
-impl Partitions {
-    fn search(&self, id: &PartitionId) -> Result<usize, usize> {
-        self.0.binary_search_by(|held| held.id.cmp(id))
-    }
-
-    pub(super) fn get(&self, id: &PartitionId) -> Option<&Partition> {
-        self.search(id).ok().map(|at| &self.0[at])
-    }
-
-    pub(super) fn get_mut(&mut self, id: &PartitionId) -> Option<&mut Partition> {
-        self.search(id).ok().map(|at| &mut self.0[at])
-    }
-
-    pub(super) fn begin(&mut self, start: Start, format: Format, cx: &mut Context) {
-        let at = self.search(&start.partition);
-        if let Ok(at) = at {
-            self.0.remove(at).end(cx);
-        }
-        let (Ok(at) | Err(at)) = at;
-        self.0.insert(at, Partition::new(start, format, cx));
-    }
-
-    pub(super) fn hook_ended(&mut self, ticket: Ticket, end: HookEnd, cx: &mut Context) {
-        cx.hooks.ended(ticket);
-        if let Some(held) = self.iter_mut().find(|held| held.custody.awaits(ticket)) {
-            held.custody.hook_ended(&held.id, &end, cx);
-        }
-        if let HookEnd::Failed(error) = end {
-            cx.fail_with(error);
-        }
-    }
-
-    /// Cancels the work of those that leave. Returns whether their revoke hooks are over.
-    pub(super) fn part(&mut self, terms: Terms, cx: &mut Context) -> bool {
-        let mut is_over = true;
-        for held in self.iter_mut().filter(|held| held.is_leaving()) {
-            is_over &= held.part(terms, cx);
-        }
-        is_over
-    }
-
-    pub(super) fn as_mut_slice(&mut self) -> &mut [Partition] {
-        &mut self.0
-    }
-
-    pub(super) fn iter(&self) -> std::slice::Iter<'_, Partition> {
-        self.0.iter()
-    }
-
-    pub(super) fn iter_mut(&mut self) -> std::slice::IterMut<'_, Partition> {
-        self.0.iter_mut()
-    }
-
-    pub(super) fn leaving(&self) -> impl Iterator<Item = &Partition> {
-        self.iter().filter(|held| held.is_leaving())
-    }
-
-    pub(super) fn lose_places(&mut self) {
-        self.iter_mut().for_each(|held| held.feed.lose_place());
-    }
-
-    /// Every partition leaves, and its commit is to be made once more however young it is.
-    pub(super) fn leave_all(&mut self, now: Instant) {
-        for held in self.iter_mut() {
-            held.leave();
-            held.checkpoint.refresh_by(now);
-        }
-    }
-
-    pub(super) fn remove_leaving(&mut self, cx: &mut Context) {
-        let leaving = self.0.extract_if(.., |held| held.is_leaving());
-        leaving.for_each(|held| held.end(cx));
-    }
-
-    pub(super) fn abandon_all(&mut self, cx: &mut Context) {
-        self.0.drain(..).for_each(|held| held.end(cx));
     }
 }

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::handover::Handover;
 use super::locator::Locator;
 use super::membership::Membership;
-use super::partition::Partitions;
+use super::partitions::Partitions;
 use crate::SYSTEM;
 use crate::client::{PartitionId, Request};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::committer::Committer;
 use super::context::Context;
 use super::handover::Handover;
-use super::partition::Partitions;
+use super::partitions::Partitions;
 use super::rebalance::Rebalances;
 use crate::client::Request;
 

@@ -1,11 +1,13 @@
 //! What the user has chosen.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use alo::{Live, Rate};
 
 use super::hook_calls::HookSet;
 use super::subscription::Subscription;
+use super::turnstile::Turnstile;
 pub(crate) use crate::client::Reset;
 
 pub(crate) struct Settings {
@@ -24,6 +26,14 @@ pub(crate) struct Settings {
     pub(crate) group: String,
     pub(crate) longest_retry_delay: Duration,
     pub(crate) shaping_rate: Option<Live<Rate>>,
+    pub(crate) transacting: Option<Transacting>,
+}
+
+/// What a transactional source has besides.
+pub(crate) struct Transacting {
+    pub(crate) id: String,
+    pub(crate) timeout: Duration,
+    pub(crate) turnstile: Arc<Turnstile>,
 }
 
 impl Settings {
@@ -58,6 +68,7 @@ impl Settings {
             group: "group".to_owned(),
             longest_retry_delay: Duration::ZERO,
             shaping_rate: None,
+            transacting: None,
         }
     }
 }

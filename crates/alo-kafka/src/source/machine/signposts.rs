@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::metadata::{self, Metadata, Stamp};
-use super::partition::Partitions;
+use super::partitions::Partitions;
 use super::topics::Topics;
 use crate::client::{Answer, Commit, Failure, PartitionId, Position, Query, Ticket, TopicId};
 

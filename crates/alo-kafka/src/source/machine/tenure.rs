@@ -18,15 +18,18 @@ pub(crate) struct Tenure {
     pub(crate) writes: AtomicUsize,
     /// The bytes of records that the stream has, and keeps back because of a hold.
     pub(crate) set_aside: AtomicUsize,
+    /// The offset of a record that gets a transaction to itself.
+    pub(super) slow: Option<i64>,
 }
 
 impl Tenure {
-    pub(super) fn new(assignment: Assignment, role: Role) -> Arc<Self> {
+    pub(crate) fn new(assignment: Assignment, role: Role, slow: Option<i64>) -> Arc<Self> {
         Arc::new(Self {
             assignment,
             role,
             writes: AtomicUsize::new(0),
             set_aside: AtomicUsize::new(0),
+            slow,
         })
     }
 

@@ -11,8 +11,8 @@ use super::fetcher::Fetcher;
 use super::group::{ClientId, Protocol};
 use super::native::Network;
 use crate::client::{
-    Code, Commit, Consumer, Event, Failure, Fetched, Hybrid, PartitionId, Query, Request, Ticket,
-    TopicId,
+    Code, Commit, Consumer, Event, Failure, Fetched, Hybrid, Identity, PartitionId, Query, Request,
+    Ticket, TopicId,
 };
 
 enum Packet {
@@ -33,6 +33,7 @@ enum Standing {
 /// All that a new client starts without.
 struct Session {
     id: ClientId,
+    epoch: i32,
     standing: Standing,
     subscription: Vec<Arc<str>>,
     /// The subscribed topics as it last saw them. It asks for a rebalance when that changes.
@@ -64,6 +65,7 @@ impl Session {
     fn new(cluster: &mut Cluster) -> Self {
         Self {
             id: cluster.rng.u32(..),
+            epoch: 0,
             standing: Standing::Outside,
             subscription: Vec::new(),
             layouts: Vec::new(),
@@ -81,6 +83,13 @@ impl Session {
         self.awaits_answer = true;
         self.fetcher.set_rebalancing(true);
         self.events.push_back(event);
+    }
+
+    fn enter_epoch(&mut self, cluster: &mut Cluster) {
+        self.epoch += 1;
+        if let Some(member) = cluster.group.members.get_mut(&self.id) {
+            member.epoch = self.epoch;
+        }
     }
 
     fn answered(&mut self) {
@@ -132,6 +141,7 @@ impl Session {
         } else if group.join(self.id, instance, &self.subscription, topics) {
             group.members.get_mut(&self.id).unwrap().heard_at = cluster.now;
             self.standing = Standing::Joined;
+            self.enter_epoch(cluster);
             self.has_new_layouts(cluster);
         } else {
             self.standing = Standing::Gone;
@@ -185,6 +195,7 @@ impl Session {
         self.held
             .get_or_insert_default()
             .extend(free.iter().cloned());
+        self.enter_epoch(cluster);
         if protocol == Protocol::Consumer && free.is_empty() {
             self.events.push_back(Event::Joined);
         } else {
@@ -195,6 +206,7 @@ impl Session {
     fn unassign(&mut self, revoked: &[PartitionId], cluster: &mut Cluster) {
         self.answered();
         self.fetcher.unassign(revoked);
+        self.enter_epoch(cluster);
         if let Some(member) = cluster.group.members.get_mut(&self.id) {
             member.owns.retain(|id| !revoked.contains(id));
         }
@@ -392,5 +404,16 @@ impl Consumer for Client {
             cluster.note(format_args!("worker {} reads {id}: {what}", self.worker));
         }
         read
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        let session = &self.session;
+        let is_member = matches!(session.standing, Standing::Joined | Standing::Leaving);
+        (is_member && !session.is_lost && !session.is_closing).then(|| Identity {
+            group: "group".to_owned(),
+            generation: session.epoch,
+            member: session.id.to_string(),
+            instance: None,
+        })
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::coordinator::Coordinator;
 use super::group::{ClientId, Group, Protocol};
 use super::log::{Entry, Topic, Topics};
 use crate::client::{Answer, Code, Commit, Edge, Failure, PartitionId, Position, Query, TopicInfo};
@@ -28,6 +29,12 @@ pub(super) enum Safeguard {
     Refresh,
     /// A new client starts with the leader epochs that the old one had seen.
     Renewal,
+    /// A transaction's offsets are taken from any member, however stale.
+    Generations,
+    /// A member is told of commits that an open transaction is about to replace.
+    StableOffsets,
+    /// The sink does not say which records have outputs.
+    Marks,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +43,10 @@ pub(super) struct Fate {
     pub(super) done: bool,
     /// Whether `auto.offset.reset=latest` allows it to be skipped.
     pub(super) excused: bool,
+    /// Whether its outputs or its dead letter are committed.
+    pub(super) is_written: bool,
+    /// Whether its log has changed in a way that has records read again.
+    pub(super) may_repeat: bool,
 }
 
 /// What a process knew when it connected, and has been told since.
@@ -52,6 +63,7 @@ pub(super) struct Cluster {
     pub(super) now: Duration,
     pub(super) topics: Topics,
     pub(super) group: Group,
+    pub(super) coordinator: Coordinator,
     /// By each record's id.
     pub(super) fates: Vec<Fate>,
     pub(super) without: Option<Safeguard>,
@@ -75,6 +87,7 @@ impl Cluster {
             now: Duration::ZERO,
             topics,
             group: Group::new(rng.choice(protocols).unwrap()),
+            coordinator: Coordinator::default(),
             fates: Vec::new(),
             without,
             is_stormy: true,
@@ -123,7 +136,11 @@ impl Cluster {
     pub(super) fn write(&mut self, topic: usize, partition: usize, count: usize) {
         for _ in 0..count {
             let id = (!self.one_in(6)).then_some(self.fates.len());
-            self.fates.extend(id.map(|_| Fate::default()));
+            let fate = Fate {
+                may_repeat: self.topics.0[topic].is_replacement,
+                ..Fate::default()
+            };
+            self.fates.extend(id.map(|_| fate));
             self.topics.0[topic].logs[partition].append(id);
         }
         let Topic { name, logs, .. } = &self.topics.0[topic];
@@ -153,6 +170,12 @@ impl Cluster {
         Ok(match query {
             Query::Names => Answer::Names(self.topics.0.iter().map(|t| t.name.clone()).collect()),
             Query::Topics(names) => Answer::Topics(self.describe(&names)),
+            Query::Commits { of, .. }
+                if self.without != Some(Safeguard::StableOffsets)
+                    && of.iter().any(|id| self.coordinator.is_unstable(id)) =>
+            {
+                return Err(Failure::new(Code::Other, "an offset is unstable"));
+            }
             Query::Commits { of, .. } => {
                 let (mut own, peers) = (Vec::new(), Vec::new());
                 for id in of {
@@ -233,23 +256,30 @@ impl Cluster {
         assert_eq!(named.len(), commits.len(), "a partition is committed twice");
         let mut refused = Vec::new();
         for commit in commits {
-            let id = commit.partition.clone();
-            let stored = self.group.commits.get(&id).map(|(stored, _)| stored);
-            let code = if !self.group.members.contains_key(&client) {
-                Code::Other
-            } else if self.topics.log(&id).is_none() {
-                Code::UnknownTopicOrPartition
-            } else if commit.metadata.len() > self.metadata_cap {
-                Code::OffsetMetadataTooLarge
-            } else {
-                if self.without != Some(Safeguard::Refresh) || stored != Some(&commit) {
-                    self.store(commit);
-                }
-                continue;
-            };
-            refused.push((id, Failure::new(code, "refused")));
+            let is_stranger = !self.group.members.contains_key(&client);
+            match is_stranger
+                .then_some(Code::Other)
+                .or(self.objection_to(&commit))
+            {
+                Some(code) => refused.push((commit.partition, Failure::new(code, "refused"))),
+                None => self.accept(commit),
+            }
         }
         refused
+    }
+
+    pub(super) fn objection_to(&self, commit: &Commit) -> Option<Code> {
+        if self.topics.log(&commit.partition).is_none() {
+            return Some(Code::UnknownTopicOrPartition);
+        }
+        (commit.metadata.len() > self.metadata_cap).then_some(Code::OffsetMetadataTooLarge)
+    }
+
+    pub(super) fn accept(&mut self, commit: Commit) {
+        let stored = self.group.commits.get(&commit.partition);
+        if self.without != Some(Safeguard::Refresh) || stored.is_none_or(|(it, _)| *it != commit) {
+            self.store(commit);
+        }
     }
 
     fn store(&mut self, commit: Commit) {

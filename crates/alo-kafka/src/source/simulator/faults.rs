@@ -87,6 +87,7 @@ impl LogFault {
                 *topic = Topic::new(Arc::clone(&name), rng.u128(1..), rng.usize(1..4));
                 (topic.is_replacement, index, gives_cause) = (true, 0, true);
                 cluster.group.commits.retain(|id, _| id.topic != name);
+                cluster.coordinator.forget(&name);
             }
         }
         let Log {

@@ -30,6 +30,8 @@ pub(super) struct Member {
     pub(super) owns: BTreeSet<PartitionId>,
     /// The generation for which it was last given partitions.
     pub(super) generation: u32,
+    /// What a transaction's offsets must come with. It rises whenever the member's partitions change.
+    pub(super) epoch: i32,
     pub(super) heard_at: Duration,
 }
 

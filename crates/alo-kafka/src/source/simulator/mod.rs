@@ -4,16 +4,22 @@
 //! are models of librdkafka, over a [`cluster`] of a [`group`] and [`log`]s. A run is a storm of
 //! [`faults`] and then a calm. After each step [`check`] makes sure that no commit passes unfinished
 //! work, and in the calm that all gets done and committed.
+//!
+//! Every third seed has transactions. The pipeline then ends in an [`outlet`], and its [`producer`]
+//! writes to a [`coordinator`], which checks that each record's outputs are committed whole and once.
 
 mod check;
 mod client;
 mod cluster;
+mod coordinator;
 mod faults;
 mod fetcher;
 mod group;
 mod hooks;
 mod log;
 mod native;
+mod outlet;
+mod producer;
 mod tests;
 mod worker;
 
@@ -63,6 +69,7 @@ struct Simulation {
     faults: usize,
     /// Whether anything has happened that `auto.offset.reset=error` is right to fail on.
     has_cause_to_fail: bool,
+    has_had_twin: bool,
 }
 
 impl Simulation {
@@ -72,7 +79,7 @@ impl Simulation {
         let protocol = cluster.group.protocol;
         cluster.note(format_args!("the protocol is {protocol:?}"));
         let resets = [Reset::Earliest, Reset::Latest, Reset::Error];
-        let deployment = Deployment {
+        let mut deployment = Deployment {
             topics: subscription(&mut rng),
             reset: rng.choice(resets).unwrap(),
             is_static: rng.u8(..3) == 0,
@@ -83,7 +90,13 @@ impl Simulation {
                 revoke: rng.u8(..3) == 0,
             },
             until_caught_up: false,
+            is_transactional: seed % 3 == 2,
+            has_dead_letters: false,
         };
+        if deployment.is_transactional {
+            deployment.has_dead_letters = !deployment.skip_nacks && rng.u8(..4) > 0;
+            deployment.remember_acks = false;
+        }
         // A group that may not reset begins with offsets that were set by hand.
         if deployment.reset == Reset::Error {
             for partition in cluster.topics.0.iter().flat_map(|topic| topic.partitions()) {
@@ -105,6 +118,7 @@ impl Simulation {
             began: Instant::now(),
             faults: 0,
             has_cause_to_fail: false,
+            has_had_twin: false,
             rng,
         }
     }
@@ -169,6 +183,9 @@ impl Simulation {
                     .note(format_args!("FAULT worker {number} is killed"));
                 *worker = None;
             }
+            (3, Some(worker)) if self.deployment.is_transactional && self.rng.bool() => {
+                self.has_had_twin |= worker.meet_twin(&mut self.cluster.borrow_mut());
+            }
             (3..10, Some(worker)) => {
                 let fault = self.rng.choice(WorkerFault::ALL).unwrap();
                 fault.strike(number, worker, &mut self.cluster.borrow_mut());
@@ -194,6 +211,7 @@ impl Simulation {
     fn round(&mut self, pause: Duration) {
         let mut cluster = self.cluster.borrow_mut();
         cluster.now += pause;
+        cluster.coordinate();
         let (now, is_stormy) = (cluster.now, cluster.is_stormy);
         let Cluster { group, topics, .. } = &mut *cluster;
         group.expel_the_silent(now, topics);
@@ -209,7 +227,7 @@ impl Simulation {
             let worker = self.workers[number].as_mut();
             match (part, worker.filter(|worker| worker.frozen_until <= now)) {
                 (_, None) => {}
-                (0, Some(worker)) => worker.client().work(),
+                (0, Some(worker)) => worker.work(),
                 (1, Some(worker)) => {
                     if let Some(result) = worker.drive() {
                         self.ended(number, result);
@@ -234,6 +252,7 @@ impl Simulation {
         match result {
             Ok(()) => {}
             Err(error) if matches!(error.kind(), ErrorKind::Handler | ErrorKind::Commit) => {}
+            Err(error) if self.has_had_twin && error.to_string().contains("has fenced") => {}
             Err(error) => {
                 let is_reset = error.to_string().contains("auto.offset.reset");
                 let is_right = is_strict && is_reset && self.has_cause_to_fail;

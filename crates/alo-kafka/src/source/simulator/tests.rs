@@ -62,6 +62,9 @@ fn each_safeguard_is_missed_when_it_is_taken_out() {
         (Safeguard::Coverage, "it stalled"),
         (Safeguard::Refresh, "expires"),
         (Safeguard::Renewal, "it stalled"),
+        (Safeguard::Generations, "is written twice"),
+        (Safeguard::StableOffsets, "is written twice"),
+        (Safeguard::Marks, "is not exact: it has"),
     ];
     for (without, symptom) in safeguards {
         let mut failures = (0..2000).filter_map(|seed| simulate(seed, Some(without)).err());

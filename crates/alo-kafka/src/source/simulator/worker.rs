@@ -13,18 +13,25 @@ use alo::{Alo, AloStream, Control, Error, Message};
 
 use super::client::Client;
 use super::cluster::{Asker, Cluster};
+use super::coordinator::{Call, TIMEOUT, parts};
 use super::group::Protocol;
 use super::hooks::Hooks;
 use super::log::Log;
+use super::outlet::Outlet;
+use super::producer::{DEAD_LETTERS, Model};
 use crate::Record;
 use crate::client::Hybrid;
 use crate::client::PartitionId;
+use crate::sink::Door;
 use crate::source::acks::Member;
 use crate::source::driver::Driver;
 use crate::source::handoff::Handoff;
-use crate::source::machine::{CatchUp, Ending, HookSet, Machine, Reset, Role, Settings, Time};
+use crate::source::machine::{
+    CatchUp, Ending, HookSet, Machine, Reset, Role, Settings, Time, Transacting, Turnstile,
+};
 use crate::source::policy::Policy;
 use crate::source::stream::{KafkaSource, Reader};
+use crate::source::transactor::Transactor;
 
 /// When a stop gives unfinished work up, and when it must be over.
 const CUT_OFF: Duration = Duration::from_secs(3);
@@ -40,13 +47,17 @@ pub(super) struct Deployment {
     pub(super) skip_nacks: bool,
     pub(super) hooks: HookSet,
     pub(super) until_caught_up: bool,
+    pub(super) is_transactional: bool,
+    /// Only in transactions.
+    pub(super) has_dead_letters: bool,
 }
 
 pub(super) struct Worker {
     number: usize,
     cluster: Rc<RefCell<Cluster>>,
     pub(super) deployment: Deployment,
-    driver: Driver<Hybrid<Client>, Hooks>,
+    driver: Driver<Hybrid<Client>, Hooks, Model>,
+    outlet: Option<Outlet>,
     source: KafkaSource,
     pub(super) control: Control,
     /// With whether a handler has started on each.
@@ -105,6 +116,10 @@ impl Worker {
             new_to: Default::default(),
         };
         let capacity = cluster.rng.usize(100..3000);
+        let id = match deployment.is_static || !deployment.is_transactional {
+            true => number as u32,
+            false => cluster.rng.u32(10..),
+        };
         drop(cluster);
 
         let (link, intake) = Link::new();
@@ -113,10 +128,34 @@ impl Worker {
             policy.on_nack.last_resort = LastResort::Skip;
             link.recover_from_nacks();
         }
+        if deployment.has_dead_letters {
+            policy.on_nack.dead_letter = Some(DEAD_LETTERS.to_owned());
+            link.recover_from_nacks();
+        }
+        let turnstile =
+            (deployment.is_transactional).then(|| Turnstile::new(Waker::noop().clone()));
+        settings.transacting = turnstile.clone().map(|turnstile| Transacting {
+            id: id.to_string(),
+            timeout: TIMEOUT,
+            turnstile,
+        });
+        let transacting = deployment.is_transactional.then(|| {
+            let (model, writer) = Model::start(id, shared);
+            let (door, ports) = Door::new(writer, link.clone());
+            let outlet = Outlet::new(ports, deployment.skip_nacks);
+            (Transactor::new(model, door), outlet)
+        });
+        let (transactor, outlet) = transacting.unzip();
         let handoff = Handoff::new(capacity, Arc::clone(&doorbell));
         let nacks = Arc::new(Nacks::new(crate::SYSTEM, &policy.on_nack));
         let member = Member::new(link.clone(), doorbell, policy, nacks);
-        let reader = Reader::new(intake, Arc::clone(&handoff), Arc::clone(&member), None);
+        let reader = Reader::new(
+            intake,
+            Arc::clone(&handoff),
+            Arc::clone(&member),
+            None,
+            turnstile,
+        );
         Self {
             number,
             cluster: Rc::clone(shared),
@@ -128,7 +167,9 @@ impl Worker {
                 member,
                 handoff,
                 writer: None,
+                transactor,
             },
+            outlet,
             deployment,
             source: KafkaSource::new(vec![reader]),
             in_hand: Vec::new(),
@@ -142,6 +183,22 @@ impl Worker {
 
     pub(super) fn client(&mut self) -> &mut Client {
         &mut self.driver.client.group
+    }
+
+    /// What the clients' own threads do.
+    pub(super) fn work(&mut self) {
+        self.client().work();
+        let now = self.cluster.borrow().now;
+        let is_offline = now < self.client().offline_until;
+        if let Some(transactor) = &mut self.driver.transactor {
+            transactor.producers.work(is_offline);
+        }
+    }
+
+    /// Another process starts with its transactional id. Returns whether it has one.
+    pub(super) fn meet_twin(&self, cluster: &mut Cluster) -> bool {
+        let transactor = self.driver.transactor.as_ref();
+        transactor.is_some_and(|it| cluster.transact(it.producers.producer, Call::Init).is_ok())
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -182,7 +239,8 @@ impl Worker {
 
     /// Takes some records, and starts on or settles some of those that it has, in any order.
     pub(super) fn handle(&mut self) {
-        let cluster = &mut *self.cluster.borrow_mut();
+        let shared = Rc::clone(&self.cluster);
+        let cluster = &mut *shared.borrow_mut();
         if cluster.now < self.stalled_until {
             return;
         }
@@ -224,9 +282,12 @@ impl Worker {
                 message.release();
             }
         }
+        if let Some(outlet) = &mut self.outlet {
+            outlet.send(&self.driver.member.outbox, cluster);
+        }
     }
 
-    fn settle(&self, message: Alo<Record>, cluster: &mut Cluster) {
+    fn settle(&mut self, message: Alo<Record>, cluster: &mut Cluster) {
         let luck = if cluster.is_stormy {
             cluster.rng.u8(..80)
         } else {
@@ -239,11 +300,16 @@ impl Worker {
         };
         let (number, origin) = (self.number, message.value().origin());
         cluster.note(format_args!("worker {number} {verdict} {origin}"));
-        cluster.fates[id(&message)].done |= luck >= 4 || luck == 0 && self.deployment.skip_nacks;
-        match luck {
-            0 => message.nack("no"),
-            1..4 => message.release(),
-            _ => message.ack(),
+        let id = id(&message);
+        // Those with outputs are done only when these are committed.
+        let outlet = self.outlet.as_mut().filter(|_| parts(id) > 0);
+        cluster.fates[id].done |=
+            luck >= 4 && outlet.is_none() || luck == 0 && self.deployment.skip_nacks;
+        match (luck, outlet) {
+            (0, _) => message.nack("no"),
+            (1..4, _) => message.release(),
+            (_, Some(outlet)) => outlet.take(id, message),
+            (_, None) => message.ack(),
         }
     }
 }
@@ -253,6 +319,7 @@ impl Drop for Worker {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             self.driver.client.group.vanish();
+            (self.driver.transactor.iter_mut()).for_each(|it| it.producers.vanish());
         }
         for (message, _) in self.in_hand.drain(..) {
             message.release();

@@ -1,0 +1,224 @@
+//! A transactional source's producers, one after another.
+//!
+//! None is used after an abort. Its successor's start ends whatever it left open and fences
+//! whatever it still has on the way, also when it is unknown how its last commit went.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use alo::{Control, Error, ErrorKind};
+
+use super::builder::DEFAULTS;
+use super::shared::Enlisted;
+use super::writer::Writer;
+use crate::background::{self, DROP_PATIENCE, Doorbell};
+use crate::client::rdkafka::Transactional;
+use crate::client::{Code, Commit, Failure, Identity};
+use crate::config::ClientConfig;
+use crate::{Kafka, Topology};
+
+/// The first producer of a cluster waits for the topic that keeps all transactions to be created.
+const FIRST_PATIENCE: Duration = Duration::from_secs(30);
+
+/// How a call went. After [`Producers::renew`] it has the new writer.
+pub(crate) type Report<W> = Result<Option<W>, Failure>;
+
+/// No call waits. Each of the first three is answered with one report, before the next is made.
+pub(crate) trait Producers {
+    type Writer;
+
+    fn commit(&mut self, commits: Vec<Commit>, member: Identity);
+
+    /// The report says whether the producer had been fenced.
+    fn abort(&mut self, writer: Option<Self::Writer>);
+
+    fn renew(&mut self);
+
+    fn next_report(&mut self) -> Option<Report<Self::Writer>>;
+}
+
+/// All that it takes to make a producer, again and again.
+pub(crate) struct Recipe {
+    kafka: Kafka,
+    config: ClientConfig,
+    enlisted: Enlisted,
+    /// The retry, shaping and dead-letter topics, unless the user has chosen a codec.
+    compressed: Vec<String>,
+    timeout: Duration,
+}
+
+impl Recipe {
+    pub(crate) fn new(
+        kafka: &Kafka,
+        id: &str,
+        timeout: Duration,
+        side_topics: &[String],
+        source: Control,
+    ) -> Result<Self, Error> {
+        let mut kafka = kafka.clone().set("transactional.id", "");
+        kafka.topology = Topology::new();
+        let (whole, half) = (timeout.as_millis(), (timeout.as_millis() / 2).to_string());
+        let ours = [
+            // The coordinator turns a transaction away while it finishes the one before.
+            ("retry.backoff.ms", "10"),
+            // A record for a missing topic must fail before its transaction does.
+            ("topic.metadata.propagation.max.ms", &*half),
+        ];
+        let mut config = kafka.config.producer(&[DEFAULTS, &ours].concat())?;
+        // The client refuses longer ones, which settings for plain sinks often have.
+        for key in ["delivery.timeout.ms", "socket.timeout.ms"] {
+            let millis = config.get(key).and_then(|it| it.parse::<u128>().ok());
+            if millis.is_some_and(|millis| millis > whole) {
+                config.remove(key);
+            }
+        }
+        let limit = config.get("message.max.bytes").map(str::parse);
+        let enlisted = Enlisted {
+            source,
+            max_record_bytes: limit.and_then(Result::ok).unwrap_or(1_000_000),
+        };
+        config.set("message.max.bytes", "1000000000");
+        config.set("transactional.id", id);
+        config.set("transaction.timeout.ms", whole.to_string());
+        let has_codec = config
+            .get("compression.type")
+            .is_some_and(|it| it != "none");
+        Ok(Self {
+            compressed: side_topics.iter().filter(|_| !has_codec).cloned().collect(),
+            kafka,
+            config,
+            enlisted,
+            timeout,
+        })
+    }
+
+    fn make(&self, patience: Duration) -> Result<(Writer, Transactional), Failure> {
+        let (config, enlisted) = (self.config.clone(), self.enlisted.clone());
+        let started = self.kafka.sink().start(config, Some(enlisted));
+        let (writer, client) = started.map_err(other)?;
+        match Transactional::begin(&client, &self.compressed, patience) {
+            Ok(producer) => Ok((writer, producer)),
+            Err(failure) => {
+                drop(client);
+                writer.retire(Instant::now() + DROP_PATIENCE);
+                Err(failure)
+            }
+        }
+    }
+}
+
+type Outcome = Result<Option<(Writer, Transactional)>, Failure>;
+
+/// Makes each call on a thread of its own.
+pub(crate) struct Threads {
+    recipe: Arc<Recipe>,
+    producer: Option<Arc<Transactional>>,
+    answer: mpsc::Sender<Outcome>,
+    answers: mpsc::Receiver<Outcome>,
+    doorbell: Arc<Doorbell>,
+    /// Those that may be destroying a client. The process should not exit in the middle of that.
+    retiring: Vec<JoinHandle<()>>,
+}
+
+impl Threads {
+    /// Waits for the first producer.
+    pub(crate) fn start(recipe: Recipe, doorbell: Arc<Doorbell>) -> Result<(Self, Writer), Error> {
+        let kafka = &recipe.kafka;
+        let (writer, producer) =
+            (recipe.make(kafka.connect_timeout.max(FIRST_PATIENCE))).map_err(|failure| {
+                let what = match failure.code {
+                    Code::Other => {
+                        "cannot begin transactions, which take as many brokers as the cluster's \
+                         `transaction.state.log.replication.factor`"
+                    }
+                    _ => "cannot begin transactions",
+                };
+                kafka.error(ErrorKind::Connect, what, &failure)
+            })?;
+        let (answer, answers) = mpsc::channel();
+        let threads = Self {
+            recipe: Arc::new(recipe),
+            producer: Some(Arc::new(producer)),
+            answer,
+            answers,
+            doorbell,
+            retiring: Vec::new(),
+        };
+        Ok((threads, writer))
+    }
+
+    /// `then` runs once the report is on its way.
+    fn call(
+        &self,
+        call: impl FnOnce(&Recipe) -> Outcome + Send + 'static,
+        then: impl FnOnce() + Send + 'static,
+    ) -> Option<JoinHandle<()>> {
+        let (recipe, answer) = (Arc::clone(&self.recipe), self.answer.clone());
+        let doorbell = Arc::clone(&self.doorbell);
+        let thread = background::spawn("alo-transaction", move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| call(&recipe)));
+            let _ = answer.send(outcome.unwrap_or_else(|_| Err(other(background::panicked()))));
+            doorbell.ring();
+            then();
+        });
+        let report = |error| self.answer.send(Err(other(error)));
+        thread.map_err(report).ok()
+    }
+
+    /// Waits for the clients' threads to end.
+    pub(crate) fn finish(&mut self, writer: Option<Writer>, by: Instant) {
+        // A commit that is still under way may be the last to hold its client.
+        self.producer = None;
+        writer.into_iter().for_each(|writer| writer.retire(by));
+        for thread in &self.retiring {
+            background::ends_by(thread, by);
+        }
+    }
+}
+
+impl Producers for Threads {
+    type Writer = Writer;
+
+    fn commit(&mut self, commits: Vec<Commit>, member: Identity) {
+        let producer = self.producer.clone();
+        let commit = move |recipe: &Recipe| {
+            let producer = producer.ok_or_else(|| Failure::new(Code::Other, "no producer"))?;
+            (producer.commit(commits, &member, recipe.timeout)).map(|()| None)
+        };
+        self.call(commit, || {});
+    }
+
+    fn abort(&mut self, writer: Option<Writer>) {
+        let producer = self.producer.take();
+        let abort = move |recipe: &Recipe| {
+            let aborted = producer.map_or(Ok(()), |it| it.abort(recipe.timeout / 4));
+            aborted.map(|()| None)
+        };
+        let retire = |writer: Writer| writer.retire(Instant::now() + DROP_PATIENCE);
+        let thread = self.call(abort, move || writer.into_iter().for_each(retire));
+        self.retiring.retain(|thread| !thread.is_finished());
+        self.retiring.extend(thread);
+    }
+
+    fn renew(&mut self) {
+        self.call(|recipe| recipe.make(recipe.timeout).map(Some), || {});
+    }
+
+    fn next_report(&mut self) -> Option<Report<Writer>> {
+        Some(match self.answers.try_recv().ok()? {
+            Ok(made) => Ok(made.map(|(writer, producer)| {
+                self.producer = Some(Arc::new(producer));
+                writer
+            })),
+            Err(Failure { code, text }) => {
+                Err(Failure::new(code, self.recipe.kafka.config.redact(&text)))
+            }
+        })
+    }
+}
+
+fn other(error: Error) -> Failure {
+    Failure::new(Code::Other, error.to_string())
+}
