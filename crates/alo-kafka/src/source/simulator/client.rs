@@ -59,6 +59,8 @@ pub(super) struct Client {
     /// That of the native fetcher, if the source has begun with it.
     network: Option<Network>,
     pub(super) offline_until: Duration,
+    /// Until then it hears nothing from the group, and reaches the other brokers.
+    pub(super) deaf_until: Duration,
 }
 
 impl Session {
@@ -268,6 +270,7 @@ impl Client {
             session: Session::new(&mut shared),
             network,
             offline_until: Duration::ZERO,
+            deaf_until: Duration::ZERO,
         };
         Hybrid::of(client, native, Default::default(), &Arc::default())
     }
@@ -276,6 +279,12 @@ impl Client {
     pub(super) fn give_up(&mut self, partition: &PartitionId) {
         self.network.iter().for_each(Network::force_fallback);
         self.session.fetcher.give_up(partition);
+    }
+
+    /// The group drops the member, which goes on as a zombie.
+    pub(super) fn expel(&mut self, cluster: &mut Cluster) {
+        cluster.group.leave(self.session.id, &cluster.topics);
+        self.deaf_until = cluster.now + Duration::from_millis(cluster.rng.u64(..4000));
     }
 
     /// What the client's own threads do.
@@ -287,7 +296,9 @@ impl Client {
             let failure = Failure::new(Code::AllBrokersDown, "all brokers are down");
             return session.events.push_back(Event::Error(failure));
         }
-        session.heartbeat(self.is_static.then_some(self.worker), cluster);
+        if self.deaf_until <= cluster.now {
+            session.heartbeat(self.is_static.then_some(self.worker), cluster);
+        }
         session
             .fetcher
             .fetch(self.asker.reset, cluster, &mut session.events);

@@ -7,7 +7,8 @@ use super::cluster::{Cluster, Safeguard};
 use super::group::{ClientId, Protocol};
 use crate::client::{Code, Commit, Failure, Identity, PartitionId};
 
-pub(super) const TIMEOUT: Duration = Duration::from_secs(4);
+/// Longer than a session, so that only the group can fence a member that was expelled.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A transactional id, and an epoch of it.
 pub(super) type Producer = (u32, u32);

@@ -132,7 +132,13 @@ impl Simulation {
     }
 
     fn run(&mut self) {
-        for _ in 0..ROUNDS_OF_STORM {
+        // A transaction takes more steps to get anywhere.
+        let factor = if self.deployment.is_transactional {
+            2
+        } else {
+            1
+        };
+        for _ in 0..ROUNDS_OF_STORM * factor {
             if self.rng.u8(..3) == 0 {
                 self.write();
             }
@@ -183,8 +189,15 @@ impl Simulation {
                     .note(format_args!("FAULT worker {number} is killed"));
                 *worker = None;
             }
-            (3, Some(worker)) if self.deployment.is_transactional && self.rng.bool() => {
-                self.has_had_twin |= worker.meet_twin(&mut self.cluster.borrow_mut());
+            (which @ 3..6, Some(worker)) if self.deployment.is_transactional => {
+                let cluster = &mut *self.cluster.borrow_mut();
+                if which == 3 && self.rng.bool() {
+                    cluster.note(format_args!("FAULT worker {number} gets a twin"));
+                    self.has_had_twin |= worker.meet_twin(cluster);
+                } else {
+                    cluster.note(format_args!("FAULT worker {number} is expelled"));
+                    worker.client().expel(cluster);
+                }
             }
             (3..10, Some(worker)) => {
                 let fault = self.rng.choice(WorkerFault::ALL).unwrap();
@@ -277,6 +290,7 @@ impl Simulation {
             worker.holds.clear();
             (worker.frozen_until, worker.stalled_until) = Default::default();
             worker.client().offline_until = Duration::ZERO;
+            worker.client().deaf_until = Duration::ZERO;
         }
     }
 
