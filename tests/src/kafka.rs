@@ -13,7 +13,7 @@ use rdkafka::{
     error::{KafkaError, KafkaResult},
 };
 
-use crate::{PATIENCE, blocking, broker_env, process, unique};
+use crate::{PATIENCE, blocking, broker_env, eventually, process, unique};
 
 /// The user of the `SASL_SSL` listener at `ALO_KAFKA_TLS`.
 pub const SASL_USER: &str = "alo";
@@ -131,6 +131,22 @@ impl KafkaWitness {
                 .collect()
         })
         .await
+    }
+
+    /// Waits until every transaction that has written to a topic so far has its markers there.
+    pub async fn await_markers(&self, topic: &str) {
+        let mut config = self.client_config();
+        let admin = config.set("isolation.level", "read_uncommitted").create();
+        let uncommitted = Self {
+            admin: Arc::new(admin.expect("an admin client")),
+            ..self.clone()
+        };
+        let ends = uncommitted.end_offsets(topic).await;
+        eventually(PATIENCE, "no transaction is open", async || {
+            let stable = self.end_offsets(topic).await;
+            stable.iter().zip(&ends).all(|(stable, end)| stable >= end)
+        })
+        .await;
     }
 
     fn end_offset(&self, topic: &str, partition: i32) -> KafkaResult<i64> {

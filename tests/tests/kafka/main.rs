@@ -12,6 +12,7 @@ mod growth;
 mod hooks;
 mod locations;
 mod outage;
+mod payments;
 mod producer;
 mod reader;
 mod rebalance;
