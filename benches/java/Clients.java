@@ -20,6 +20,9 @@ final class Clients {
                 // Closing waits for the fetch that is under way at the end of the topic.
                 "fetch.max.wait.ms", 100,
                 "check.crcs", false));
+        if (task.transactional()) {
+            config.put("isolation.level", "read_committed");
+        }
         return new KafkaConsumer<>(config, new ByteBufferDeserializer(), new ByteBufferDeserializer());
     }
 
@@ -32,6 +35,11 @@ final class Clients {
                 "batch.size", 512 << 10,
                 "max.request.size", 8 << 20,
                 "buffer.memory", 64L << 20));
+        if (task.transactional()) {
+            config.put("transactional.id", task.group());
+            // A transaction's first request is refused until the last one's markers are written.
+            config.put("retry.backoff.ms", 5);
+        }
         return new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer());
     }
 

@@ -61,7 +61,11 @@ public class KafkaLoop {
         var task = JSON.readValue(args[0], Task.class);
         var meter = new Meter(task);
         while (meter.wantsAnotherPass()) {
-            pass(task, meter);
+            if (task.transactional()) {
+                TransactionalLoop.pass(task, meter);
+            } else {
+                pass(task, meter);
+            }
         }
         System.out.println(JSON.writeValueAsString(meter.sample()));
     }
@@ -119,9 +123,9 @@ public class KafkaLoop {
     }
 
     static void relay(ConsumerRecords<ByteBuffer, ByteBuffer> records, KafkaProducer<byte[], byte[]> producer,
-            String output, Poll poll) {
+            String output, Callback confirmed) {
         for (var record : records) {
-            producer.send(new ProducerRecord<>(output, Utils.toArray(record.key()), Utils.toArray(record.value())), poll);
+            producer.send(new ProducerRecord<>(output, Utils.toArray(record.key()), Utils.toArray(record.value())), confirmed);
         }
     }
 

@@ -5,8 +5,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use crate::meter::Sample;
-use crate::workloads::{Job, OUTPUT_PARTITIONS, Run, Side, Work};
-use crate::{data, peers};
+use crate::workloads::{Job, OUTPUT_PARTITIONS, Run, Side};
+use crate::{data, output, peers};
+
+/// With fewer, where a run happens to start and end would decide its rate.
+const LEAST_TRANSACTIONS: u64 = 10;
 
 pub(crate) async fn measure(job: Job, seconds: f64) -> Result<Sample> {
     let run = Run {
@@ -15,14 +18,27 @@ pub(crate) async fn measure(job: Job, seconds: f64) -> Result<Sample> {
         group: crate::unique("group"),
         output: crate::unique("output"),
     };
-    if !matches!(job.work, Work::Relay | Work::RelayJson) {
+    if !job.work.writes() {
         return sample(&run);
     }
     data::create_topic(&run.output, OUTPUT_PARTITIONS).await?;
-    let sample = sample(&run);
-    let written = data::written(&run.output, OUTPUT_PARTITIONS);
+    let sample = sample(&run).and_then(|sample| check_output(&run, sample));
     data::delete_topic(&run.output).await?;
-    let (sample, written) = (sample?, written?);
+    sample
+}
+
+fn check_output(run: &Run, mut sample: Sample) -> Result<Sample> {
+    let written;
+    if run.job.transactional {
+        (written, sample.transactions) = output::records_and_transactions(&run.output)?;
+        ensure!(
+            run.job.input.smoke || sample.transactions >= LEAST_TRANSACTIONS,
+            "the run made only {} transactions: raise `--seconds`",
+            sample.transactions
+        );
+    } else {
+        written = data::written(&run.output, OUTPUT_PARTITIONS)?;
+    }
     let read: u64 = sample.passes.iter().sum();
     ensure!(
         written == read,

@@ -12,7 +12,7 @@ use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientConfig, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The user of each partition's first record starts with this, and appears nowhere else.
 pub(crate) const HEAD: &str = "head-";
@@ -210,7 +210,11 @@ pub(crate) async fn delete_topic(name: &str) -> Result<()> {
 
 /// The sum of a topic's end offsets.
 pub(crate) fn written(topic: &str, partitions: i32) -> Result<u64> {
-    let client: BaseConsumer = kafka_config()?.create()?;
+    end_offsets(&kafka_config()?.create()?, topic, partitions)
+}
+
+/// Their sum. For a `read_committed` client, each is the last stable offset.
+pub(crate) fn end_offsets(client: &BaseConsumer, topic: &str, partitions: i32) -> Result<u64> {
     let end = |partition| {
         Ok(client
             .fetch_watermarks(topic, partition, TIMEOUT)?

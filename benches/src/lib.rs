@@ -7,6 +7,7 @@ mod child;
 mod data;
 mod measured;
 mod meter;
+mod output;
 mod peers;
 mod plan;
 mod report;
@@ -29,7 +30,7 @@ struct Args {
     /// Groups: headline, reads, relays, rabbitmq. Ids: read, bykey, compact, waiting, relay, recode,
     /// consume, publish, two-cores, shape-{system,large,zstd,single}-{read,relay}, shape-tls-read,
     /// fallback-read, growth-{keys,partitions,flight,stuck,hot}-{process_by_key,compact}, latency,
-    /// idle.
+    /// idle, transaction-{relay,waiting}.
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Leaves out these rows, named as for `--only`.
@@ -38,7 +39,7 @@ struct Args {
     /// Leaves out these hand-written loops.
     #[arg(long, value_delimiter = ',', value_name = "LOOP")]
     without: Vec<Side>,
-    /// For how long each run is timed.
+    /// For how long each run is timed. The rows of transactions take at least 8.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     /// Leaves out the last table, the only one that has targets.

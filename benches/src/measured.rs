@@ -58,7 +58,10 @@ impl Measured<'_> {
 
     /// The row's figure, taken round by round. `None` if all of its baselines were left out.
     pub(crate) fn result(&self) -> Option<[f64; 3]> {
-        self.against(self.fastest().map(|(_, sample)| sample))
+        match self.row.measure {
+            Measure::OverPlain => self.against(self.baseline(Side::Alo).iter()),
+            _ => self.against(self.fastest().map(|(_, sample)| sample)),
+        }
     }
 
     /// The same, against one sample of the caller's choice for each round.
@@ -68,7 +71,7 @@ impl Measured<'_> {
     ) -> Option<[f64; 3]> {
         spread(self.samples.iter().filter_map(|sample| {
             Some(match self.row.measure {
-                Measure::Rate => rate(sample) / rate(baseline.next()?),
+                Measure::Rate | Measure::OverPlain => rate(sample) / rate(baseline.next()?),
                 Measure::ShareOf(limit) => rate(sample) / limit,
                 Measure::Growth => cpu_nanos(sample) / cpu_nanos(baseline.next()?),
                 Measure::Latency => sample.p99_millis - baseline.next()?.p99_millis,
@@ -109,5 +112,20 @@ mod tests {
 
         measured.baselines.clear();
         assert_eq!(measured.result(), None);
+    }
+
+    #[test]
+    fn transactions_are_held_against_the_plain_pipeline_even_if_java_is_faster() {
+        let rows = plan::rows(false);
+        let [exact, plain, java] = [[40, 40, 40], [40, 50, 80], [100, 100, 100]].map(rates);
+        let measured = [Measured {
+            row: rows.iter().find(|it| it.id == "transaction-relay").unwrap(),
+            samples: &exact,
+            baselines: vec![(Side::Java, &java), (Side::Alo, &plain)],
+        }];
+        let table = report::tables(&measured);
+        let expected = "| 40 | 50 | 100 | **0.80** (0.50 to 1.00) | **0.40** (0.40 to 0.40) |";
+        assert!(table.contains(expected), "{table}");
+        assert!(targets::table(&measured).contains("| ≥ 0.75 | 0.80 | met |"));
     }
 }

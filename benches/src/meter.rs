@@ -23,6 +23,8 @@ pub(crate) struct Sample {
     pub(crate) p99_millis: f64,
     /// How many records each pass over a Kafka topic counted, the untimed ones included.
     pub(crate) passes: Vec<u64>,
+    /// How many transactions the output topic shows, the untimed ones included.
+    pub(crate) transactions: u64,
 }
 
 /// Which part of a pass is timed. The loops in Java and Go keep to the same rule.

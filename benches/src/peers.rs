@@ -82,6 +82,7 @@ fn task(run: &Run, warm_ups: u32) -> Result<String> {
     let (input, login) = (run.job.input, run.job.tls.then(Login::new).transpose()?);
     let task = json!({
         "work": run.job.work,
+        "transactional": run.job.transactional,
         "brokers": run.job.brokers()?,
         "login": login,
         "topic": input.topic(),

@@ -10,6 +10,8 @@ pub(crate) enum Measure {
     Rate,
     /// The job's rate over a fixed limit, in records a second.
     ShareOf(f64),
+    /// The job's rate over that of alo with no transactions.
+    OverPlain,
     /// The job's CPU a record over the baseline's.
     Growth,
     /// How many milliseconds the job's 99th percentile is above the baseline's.
@@ -64,13 +66,14 @@ impl Row {
 
 #[rustfmt::skip]
 pub(crate) fn rows(smoke: bool) -> Vec<Row> {
-    use Measure::{Growth, Rate, ShareOf};
+    use Measure::{Growth, OverPlain, Rate, ShareOf};
     use Target::{AtLeast, AtMost, Megabytes, OverRdkafka};
     use Work::*;
 
     let on = |data, work| Job {
         side: Side::Alo, work, input: Input { data, smoke },
         system_allocator: false, one_core: false, tls: false, librdkafka_fetcher: false,
+        transactional: false, least_seconds: 0,
     };
     let alo = |work| on(Data::Plain, work);
     let loops = |job| Side::LOOPS.map(|side| Job { side, ..job }).to_vec();
@@ -88,6 +91,17 @@ pub(crate) fn rows(smoke: bool) -> Vec<Row> {
     add("recode", "Kafka to Kafka, JSON", alo(RelayJson), loops(alo(RelayJson)), Rate, &[AtLeast(2.0)]);
     add("consume", "RabbitMQ, read and ack", alo(RabbitRead), bare(RabbitRead), Rate, &[]);
     add("publish", "RabbitMQ, publish", alo(RabbitPublish), bare(RabbitPublish), Rate, &[AtLeast(0.9)]);
+
+    let transactions = [
+        ("relay", "Kafka to Kafka, bytes, in transactions", Relay, 0.75),
+        ("waiting", "1,000 handlers that wait 20 ms, in transactions", WaitingRelay, 0.7),
+    ];
+    for (id, title, work, target) in transactions {
+        // Ten transactions of 500 ms, with time for their commits.
+        let plain = Job { least_seconds: 8, ..alo(work) };
+        let exact = Job { transactional: true, ..plain };
+        add(&format!("transaction-{id}"), title, exact, vec![Job { side: Side::Java, ..exact }, plain], OverPlain, &[AtLeast(target)]);
+    }
 
     let on_one_core = Job { one_core: true, ..alo(ComputingHandlers) };
     add("two-cores", "50 µs handlers, two cores against one", alo(ComputingHandlers), vec![on_one_core], Rate, &[AtLeast(1.7)]);

@@ -34,12 +34,37 @@ fn pair(measured: &Measured<'_>, figure: Figure, decimals: usize) -> String {
     }
 }
 
+fn ratio(spread: Option<[f64; 3]>) -> String {
+    let text = spread.map(|[low, median, high]| format!("**{median:.2}** ({low:.2} to {high:.2})"));
+    text.unwrap_or_default()
+}
+
+/// As [`cells`], for a transactional pipeline beside the plain one and Java's transactional loop.
+fn transaction_cells(measured: &Measured<'_>) -> (String, String) {
+    let ours = measured.samples;
+    let [plain, java] = [Side::Alo, Side::Java].map(|side| measured.baseline(side));
+    let each = |sides: &[&[Sample]], figure: Figure, between| {
+        let medians = sides.iter().map(|side| median(*side, figure, 0));
+        Vec::from_iter(medians).join(between)
+    };
+    let cells = [
+        each(&[ours, plain, java], thousands, " | "),
+        ratio(measured.result()),
+        ratio(measured.against(java.iter())),
+        each(&[ours, java], |sample| sample.transactions as f64, " / "),
+        each(&[ours, plain, java], cpu_nanos, " / "),
+        each(&[ours, plain, java], megabytes, " / "),
+    ];
+    let sides = "alo | alo, plain | Java | alo / plain | alo / Java";
+    (
+        format!("1,000 records a second | {sides} | Transactions | {COSTS}"),
+        cells.join(" | "),
+    )
+}
+
 /// The table's heading, and the row's cells after its title.
 fn cells(measured: &Measured<'_>) -> (String, String) {
-    let result = measured.result();
-    let result =
-        result.map(|[low, median, high]| format!("**{median:.2}** ({low:.2} to {high:.2})"));
-    let result = result.unwrap_or_default();
+    let result = ratio(measured.result());
     let costs = [cpu_nanos, megabytes].map(|figure| pair(measured, figure, 0));
     let costs = costs.join(" | ");
     let against_one = |sides: &str, ratio: &str| {
@@ -54,6 +79,7 @@ fn cells(measured: &Measured<'_>) -> (String, String) {
     };
     let excess = "alo / rdkafka | Measure | Excess".to_owned();
     match (measured.row.measure, measured.row.job.work) {
+        (Measure::OverPlain, _) => transaction_cells(measured),
         (Measure::Growth, _) => against_one("Strained / plain", "Ratio of CPU"),
         (Measure::Latency, _) => {
             let times = pair(measured, |sample| sample.p99_millis, 2);

@@ -15,10 +15,10 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
     let jobs = schedule(&rows);
     prepare(&jobs).await?;
 
-    let (rounds, seconds) = if args.smoke {
-        (1, 0.0)
-    } else {
-        (args.runs, f64::from(args.seconds))
+    let rounds = if args.smoke { 1 } else { args.runs };
+    let seconds = |job: &Job| match args.smoke {
+        true => 0.0,
+        false => f64::from(args.seconds.max(job.least_seconds)),
     };
     let mut samples: Vec<Vec<Sample>> = vec![Vec::new(); jobs.len()];
     for round in 1..=rounds {
@@ -28,7 +28,7 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
                 workloads::preheat(job).await?;
             }
             let since = Instant::now();
-            let sample = child::measure(*job, seconds).await;
+            let sample = child::measure(*job, seconds(job)).await;
             let sample = sample.with_context(|| job.to_string())?;
             let (figures, took) = (measured::brief(&sample), since.elapsed());
             eprintln!("round {round}: {job}: {figures}, in {took:.1?}");

@@ -26,6 +26,8 @@ fn every_row_runs_on_a_tiny_input() {
         "read, TLS",
         "compact, half on one key",
         "idle",
+        "bytes, in transactions, beside Java",
+        "wait 20 ms, in transactions, beside Java",
     ] {
         assert!(table.contains(row), "no row for {row} in {table}");
     }

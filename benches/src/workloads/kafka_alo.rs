@@ -8,15 +8,32 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use alo::{Alo, AloStream, Control, Message, Pick};
-use alo_kafka::{Kafka, Outgoing};
+use alo_kafka::{Kafka, KafkaSink, KafkaSource, Outgoing, SourceBuilder};
 use anyhow::{Result, bail};
 
-use super::{Pass, Strain, Work};
+use super::{Job, Pass, Strain, Work};
 use crate::data::{HEAD, Location};
 use crate::meter::Meter;
 
 fn user(location: &Location) -> Option<String> {
     Some(location.user.clone())
+}
+
+async fn wait(location: Location) -> Result<Location, Infallible> {
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    Ok(location)
+}
+
+async fn both_ends(
+    job: Job,
+    kafka: &Kafka,
+    source: SourceBuilder,
+) -> Result<(KafkaSource, KafkaSink)> {
+    if job.transactional {
+        return Ok(source.connect_transactional().await?);
+    }
+    let sink = kafka.sink().connect().await?;
+    Ok((source.connect().await?, sink))
 }
 
 /// Returns how many records came out of a compaction.
@@ -117,8 +134,8 @@ pub(super) async fn run(pass: &Pass<'_>, meter: &Arc<Meter>) -> Result<Option<u6
                 .await?;
         }
         Work::Relay => {
-            let sink = kafka.sink().connect().await?;
-            (source.connect().await?)
+            let (source, sink) = both_ends(job, &kafka, source).await?;
+            source
                 .inspect(|_| meter.tick())
                 .map(|record| Outgoing::copy(&record, pass.output))
                 .forward(sink)
@@ -126,10 +143,25 @@ pub(super) async fn run(pass: &Pass<'_>, meter: &Arc<Meter>) -> Result<Option<u6
                 .await?;
         }
         Work::RelayJson => {
-            let sink = kafka.sink().connect().await?;
-            (source.connect().await?.json::<Location>())
+            let (source, sink) = both_ends(job, &kafka, source).await?;
+            (source.json::<Location>())
                 .inspect(|_| meter.tick())
                 .try_map(|l| Outgoing::to(pass.output).key(l.user.clone()).json(&l))
+                .forward(sink)
+                .until(end)
+                .await?;
+        }
+        Work::WaitingRelay => {
+            let (source, sink) = both_ends(job, &kafka, source).await?;
+            // The new key spreads even a few input partitions over all of the output's.
+            let outgoing = |l: Location| {
+                let key = l.timestamp.to_string();
+                Outgoing::to(pass.output).key(key).json(&l)
+            };
+            (source.json())
+                .process_by_key(1_000, user, wait)
+                .inspect(|_| meter.tick())
+                .try_map(outgoing)
                 .forward(sink)
                 .until(end)
                 .await?;

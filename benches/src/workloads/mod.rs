@@ -27,6 +27,8 @@ pub(crate) enum Work {
     ComputingHandlers,
     Relay,
     RelayJson,
+    /// Handlers that wait, and whose results are written.
+    WaitingRelay,
     RabbitRead,
     RabbitPublish,
     Latency,
@@ -40,6 +42,11 @@ impl Work {
             self,
             Self::RabbitRead | Self::RabbitPublish | Self::Latency | Self::Idle
         )
+    }
+
+    /// Whether it writes a record to Kafka for each that it reads.
+    pub(crate) fn writes(self) -> bool {
+        matches!(self, Self::Relay | Self::RelayJson | Self::WaitingRelay)
     }
 }
 
@@ -88,6 +95,11 @@ pub(crate) struct Job {
     pub(crate) tls: bool,
     #[serde(default)]
     pub(crate) librdkafka_fetcher: bool,
+    #[serde(default)]
+    pub(crate) transactional: bool,
+    /// It is timed for this long even if the suite is asked for less.
+    #[serde(default)]
+    pub(crate) least_seconds: u32,
 }
 
 impl Job {
@@ -123,6 +135,7 @@ impl fmt::Display for Job {
             (self.one_core, "one core"),
             (self.tls, "TLS"),
             (self.librdkafka_fetcher, "librdkafka's fetcher"),
+            (self.transactional, "transactional"),
         ];
         let mut variants = variants.iter().filter(|(applies, _)| *applies);
         variants.try_for_each(|(_, name)| write!(f, ", {name}"))
@@ -178,6 +191,7 @@ pub(crate) async fn preheat(job: &Job) -> Result<()> {
             work: Work::Read,
             tls: false,
             librdkafka_fetcher: false,
+            transactional: false,
             ..*job
         },
         seconds: f64::INFINITY,
