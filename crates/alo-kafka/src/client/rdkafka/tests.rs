@@ -13,7 +13,7 @@ use super::message::Message;
 use super::raw_consumer::RawConsumer;
 use super::*;
 use crate::background::{self, Doorbell};
-use crate::client::{Code, Consumer, Edge, Event, Failure, PartitionId, Request};
+use crate::client::{Code, Consumer, Edge, Event, Failure, Identity, PartitionId, Request};
 use crate::config::ClientConfig;
 use crate::config::Config;
 
@@ -421,4 +421,40 @@ fn a_consumer_is_dropped_with_records_unread() {
     let client = Arc::downgrade(consumer.client());
     drop(consumer);
     assert_eq!(client.strong_count(), 0);
+}
+
+#[test]
+fn transactions_are_committed_refused_aborted_and_fenced() {
+    const ILLEGAL_GENERATION: c_int = 22;
+    const PRODUCER_FENCED: c_int = 90;
+    let mock = Mock::start();
+    let begin = || {
+        let mut config = mock.config.clone();
+        config.set("transactional.id", "one");
+        let client = Client::new(&config, RDKafkaType::RD_KAFKA_PRODUCER).unwrap();
+        Transactional::begin(&client, &[TOPIC.to_owned()], WAIT).unwrap()
+    };
+    let commit = |producer: &Transactional, instance: Option<&str>| {
+        let member = Identity {
+            group: "g".to_owned(),
+            generation: 1,
+            member: "m".to_owned(),
+            instance: instance.map(str::to_owned),
+        };
+        let commits = Vec::from_iter(at(3).into_commit());
+        producer
+            .commit(commits, &member, WAIT)
+            .map_err(|it| it.code)
+    };
+    let producer = begin();
+    assert_eq!(commit(&producer, None), Ok(()));
+    assert_eq!(commit(&producer, Some("static")), Ok(()));
+    mock.fail_next(RDKafkaApiKey::TxnOffsetCommit, ILLEGAL_GENERATION);
+    assert_eq!(commit(&producer, None), Err(Code::Other));
+    assert_eq!(producer.abort(WAIT), Ok(()));
+
+    let producer = begin();
+    mock.fail_next(RDKafkaApiKey::EndTxn, PRODUCER_FENCED);
+    assert_eq!(commit(&producer, None), Err(Code::Fenced));
+    assert_eq!(producer.abort(WAIT).unwrap_err().code, Code::Fenced);
 }

@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use alo::{Error, ErrorKind};
 
+use super::cause::Cause;
 use super::checkpoint::{Format, Owed};
 use super::context::Context;
 use super::metadata::{MAX_BYTES, MAX_STAMP_BYTES};
 use super::partition::Partition;
 use super::partitions::Partitions;
 use super::signposts::Signposts;
-use super::transactions::{Cause, Transactions};
+use super::transactions::Transactions;
 use crate::SYSTEM;
 use crate::client::{Code, Failure, PartitionId, Request};
 

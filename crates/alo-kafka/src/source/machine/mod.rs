@@ -20,6 +20,7 @@
 
 mod budget;
 mod catch_up;
+mod cause;
 mod checkpoint;
 mod closing;
 mod committer;

@@ -70,6 +70,11 @@ impl Partitions {
         self.iter().filter(|held| held.is_leaving())
     }
 
+    /// The first record that was handed out and is not settled, in the first partition that has one.
+    pub(super) fn oldest_pending(&self) -> Option<(&PartitionId, i64)> {
+        (self.iter()).find_map(|held| Some((&held.id, held.ledger.oldest_pending()?)))
+    }
+
     pub(super) fn lose_places(&mut self) {
         self.iter_mut().for_each(|held| held.feed.lose_place());
     }

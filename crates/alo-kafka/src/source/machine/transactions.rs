@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use alo::{Error, ErrorKind};
 
 use super::budget::Budget;
+use super::cause::Cause;
 use super::context::{Command, Context, Step};
 use super::partition::Partition;
 use super::partitions::Partitions;
@@ -43,16 +44,6 @@ enum Stage {
     /// There is no producer. The next is made at this time, unless the source is ending.
     Resting(Instant),
     Renewing,
-}
-
-/// Why a transaction is aborted.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
-    Released(PartitionId),
-    Deadline,
-    /// A partition has gone, or been given to another, with work that is not committed.
-    Revoked,
-    Commit(Failure),
 }
 
 pub(super) struct Transactions {
@@ -160,7 +151,7 @@ impl Transactions {
         (self.turnstile).set_open(may_read && !self.is_flushing(partitions));
         if self.stage == Stage::Flushing && self.warn_at <= cx.steady() {
             self.warn_at = cx.steady() + WARN_EVERY;
-            if let Some((partition, offset)) = oldest_pending(partitions) {
+            if let Some((partition, offset)) = partitions.oldest_pending() {
                 tracing::warn!(%partition, offset, "no more is read until this record is finished");
             }
         }
@@ -268,7 +259,7 @@ impl Transactions {
             let undone: usize = partitions.iter().map(|held| held.ledger.undone()).sum();
             (self.budget).aborted(self.turnstile.passed().saturating_sub(undone));
         }
-        tell_of(cause, partitions, self.budget);
+        cause.report(partitions, self.budget);
         let kept = partitions.start_over(*cause == Cause::Deadline, cx);
         cx.has_orphans = false;
         self.setbacks = self.setbacks.saturating_add(1);
@@ -346,41 +337,7 @@ impl Transactions {
     }
 }
 
-fn oldest_pending(partitions: &Partitions) -> Option<(&PartitionId, i64)> {
-    (partitions.iter()).find_map(|held| Some((&held.id, held.ledger.oldest_pending()?)))
-}
-
 fn record_age(age: Duration, outcome: &'static str) {
     metrics::histogram!("alo_transaction_seconds", "system" => SYSTEM, "outcome" => outcome)
         .record(age);
-}
-
-fn tell_of(cause: &Cause, partitions: &Partitions, Budget(budget): Budget) {
-    let (label, why) = match cause {
-        Cause::Released(partition) => (
-            "release",
-            format!("a record of {partition} was released, or failed after it had outputs"),
-        ),
-        Cause::Deadline => {
-            let straggler = match oldest_pending(partitions) {
-                Some((partition, offset)) => {
-                    format!(", with offset {offset} of {partition} unfinished")
-                }
-                None => String::new(),
-            };
-            let why = format!("it has come near `transaction.timeout.ms`{straggler}");
-            ("deadline", why)
-        }
-        Cause::Revoked => (
-            "revoke",
-            "a partition has gone before its commit".to_owned(),
-        ),
-        Cause::Commit(failure) => ("commit", format!("its commit failed: {failure}")),
-    };
-    metrics::counter!("alo_transaction_aborts_total", "system" => SYSTEM, "cause" => label)
-        .increment(1);
-    tracing::warn!(
-        budget,
-        "aborting a transaction, whose records will be read again: {why}"
-    );
 }
