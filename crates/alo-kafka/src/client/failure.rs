@@ -78,6 +78,16 @@ impl Failure {
         matches!(self.code, Code::Authentication | Code::Ssl)
     }
 
+    /// Whether the broker's access rules forbid it.
+    pub(crate) fn is_denial(&self) -> bool {
+        matches!(
+            self.code,
+            Code::GroupAuthorizationFailed
+                | Code::TopicAuthorizationFailed
+                | Code::TransactionalIdAuthorizationFailed
+        )
+    }
+
     /// Whether it says that a fetched batch cannot be read, however often it is tried.
     pub(crate) fn is_unreadable(&self) -> bool {
         matches!(

@@ -68,6 +68,7 @@ impl<W> Door<W> {
     }
 
     pub(crate) fn shut(&self) {
+        self.link.set_committing(true);
         self.state.lock().is_open = false;
     }
 
@@ -84,6 +85,7 @@ impl<W> Door<W> {
         state.writer = successor.or(state.writer.take());
         (state.is_open, state.has_written) = (true, false);
         drop(state);
+        self.link.set_committing(false);
         self.waker.wake_by_ref();
     }
 }

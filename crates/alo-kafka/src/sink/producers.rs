@@ -31,7 +31,7 @@ pub(crate) trait Producers {
 
     fn commit(&mut self, commits: Vec<Commit>, member: Identity);
 
-    /// The report says whether the producer had been fenced.
+    /// The report says whether the producer had been fenced, or denied a right.
     fn abort(&mut self, writer: Option<Self::Writer>);
 
     fn renew(&mut self);
@@ -79,6 +79,10 @@ impl Recipe {
             source,
             max_record_bytes: limit.and_then(Result::ok).unwrap_or(1_000_000),
         };
+        // That setting also limits a batch.
+        let batch = config.get("batch.size").and_then(|it| it.parse().ok());
+        let batch = enlisted.max_record_bytes.min(batch.unwrap_or(1_000_000));
+        config.set("batch.size", batch.to_string());
         config.set("message.max.bytes", "1000000000");
         config.set("transactional.id", id);
         config.set("transaction.timeout.ms", whole.to_string());
@@ -163,7 +167,7 @@ impl Threads {
             doorbell.ring();
             then();
         });
-        let report = |error| self.answer.send(Err(other(error)));
+        let report = |error| drop(self.answer.send(Err(other(error))));
         thread.map_err(report).ok()
     }
 

@@ -20,7 +20,7 @@ use self::marks::Marks;
 use self::node::{Lineage, Node};
 pub use self::recall::Recall;
 pub use self::split::Split;
-use crate::control::{Assignment, Lease, Source, Standing};
+use crate::control::{Assignment, Lease, Setbacks, Source, Standing};
 use crate::decorate::Context;
 use crate::{BoxError, Error, ErrorKind, Origin};
 
@@ -413,7 +413,17 @@ impl Ack {
         self.marks.set_owns_context();
     }
 
-    pub(crate) fn place(&self) -> Option<(&Assignment, u64)> {
+    /// Its partition's setbacks and its position, if it stands for exactly one message of a
+    /// transactional source, and so can be known when it comes again.
+    pub(crate) fn setbacks(&self) -> Option<(&Setbacks, u64)> {
+        let setbacks = self.assignment()?.setbacks()?;
+        match &self.target {
+            Target::Derived(Some(node)) if node.lineage.is_compound() => None,
+            _ => Some((setbacks, self.place()?.1)),
+        }
+    }
+
+    fn place(&self) -> Option<(&Assignment, u64)> {
         match &self.target {
             Target::Source(acknowledger, token) => Some((
                 acknowledger.assignment(*token)?,

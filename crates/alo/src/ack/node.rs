@@ -19,6 +19,8 @@ pub(super) struct Lineage {
     place: Option<(Assignment, u64)>,
     retry: bool,
     redelivered: bool,
+    /// Whether it comes of a split or a merge, so that its place is not its alone.
+    compound: bool,
     /// Whether a nack goes straight to a source that it will fail.
     nack_is_fatal: bool,
 }
@@ -51,6 +53,7 @@ impl Lineage {
             place: (ack.place()).map(|(assignment, position)| (assignment.clone(), position)),
             retry: ack.is_retry(),
             redelivered: ack.is_redelivered(),
+            compound: false,
             nack_is_fatal: nack_is_fatal(ack),
         }
     }
@@ -71,6 +74,7 @@ impl Lineage {
                 .map(|(assignment, position)| (assignment.clone(), position)),
             retry: acks.iter().any(Ack::is_retry),
             redelivered: acks.iter().any(Ack::is_redelivered),
+            compound: true,
             nack_is_fatal: acks.iter().any(nack_is_fatal),
         }
     }
@@ -78,6 +82,15 @@ impl Lineage {
     pub(super) fn intercepted(mut self) -> Self {
         self.nack_is_fatal = false;
         self
+    }
+
+    pub(super) fn divided(mut self) -> Self {
+        self.compound = true;
+        self
+    }
+
+    pub(super) fn is_compound(&self) -> bool {
+        self.compound
     }
 
     pub(super) fn with_lease(mut self, lease: Lease) -> Self {

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::Ack;
 use super::node::{Lineage, Node};
-use crate::control::{Control, Lease, Standing};
+use crate::control::{Assignment, Control, Lease, Standing};
 
 /// A group of acks that can be taken back from wherever their messages are, as a deadline needs.
 #[derive(Debug)]
@@ -68,9 +68,10 @@ impl Recall {
         let acks = std::mem::take(&mut self.group.lock().unsettled);
         if !acks.is_empty() {
             // An output of theirs may be on its way into a transaction at this very moment.
-            if self.control.is_transactional() {
-                acks.iter().for_each(|(_, ack)| ack.mark_written());
-            }
+            let is_transactional =
+                |ack: &&Ack| ack.assignment().and_then(Assignment::setbacks).is_some();
+            let all = acks.iter().map(|(_, ack)| ack);
+            all.filter(is_transactional).for_each(Ack::mark_written);
             // In this order, a nack has failed the source before the key's next message can start.
             acks.into_iter().map(|(_, ack)| ack).for_each(settle);
             self.lease.lower(Standing::Cancelled);

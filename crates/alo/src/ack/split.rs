@@ -42,7 +42,7 @@ pub(super) struct Tally {
 
 impl Split {
     pub(super) fn new(parent: Ack) -> Self {
-        let lineage = Lineage::of(&parent);
+        let lineage = Lineage::of(&parent).divided();
         let share = parent.derive(|parent| {
             let kind = Kind::Split(Mutex::new(Tally {
                 parent: Some(parent),

@@ -82,6 +82,12 @@ impl Link {
         }
     }
 
+    /// Says whether outputs wait for a commit, during which no ack deadline runs.
+    #[doc(hidden)]
+    pub fn set_committing(&self, is_committing: bool) {
+        self.0.state().waits.set_committing(is_committing);
+    }
+
     /// Whether all that the message was made of came from this source.
     #[doc(hidden)]
     #[inline]

@@ -106,13 +106,9 @@ impl Control {
         self.sources.iter().any(|source| source.state().flushing)
     }
 
-    pub(crate) fn is_transactional(&self) -> bool {
-        self.sources.iter().any(|source| source.is_transactional())
-    }
-
     /// Fails a pipeline that has transactions.
     pub(crate) fn refuse_in_transactions(&self, what: &str, because: &str) {
-        if self.is_transactional() {
+        if self.sources.iter().any(|source| source.is_transactional()) {
             self.fail(Error::config(format!(
                 "{what} cannot be used with a transactional source, because {because}"
             )));

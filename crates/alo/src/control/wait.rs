@@ -12,11 +12,19 @@ pub(crate) struct Waits {
     /// How many wait for each thing.
     counts: BTreeMap<Arc<str>, usize>,
     last_ended: Option<Instant>,
+    /// Whether outputs wait for a transaction's commit. That is too common to show in `health`.
+    is_committing: bool,
     /// What the source itself waits for. No message does, so an ack deadline runs on.
     pub(crate) of_adapter: BTreeSet<String>,
 }
 
 impl Waits {
+    pub(crate) fn set_committing(&mut self, is_committing: bool) {
+        if std::mem::replace(&mut self.is_committing, is_committing) {
+            self.last_ended = Some(Instant::now());
+        }
+    }
+
     pub(super) fn reasons(&self) -> impl Iterator<Item = &str> {
         let of_messages = self.counts.keys().map(|reason| &**reason);
         of_messages.chain(self.of_adapter.iter().map(String::as_str))
@@ -45,7 +53,7 @@ impl Control {
     pub(crate) fn last_wait(&self) -> Option<Instant> {
         let last = self.sources().iter().filter_map(|source| {
             let waits = &source.state().waits;
-            if waits.counts.is_empty() {
+            if waits.counts.is_empty() && !waits.is_committing {
                 waits.last_ended
             } else {
                 Some(Instant::now())

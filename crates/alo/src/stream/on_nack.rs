@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::macros::{debug_input, delegate_to_input};
 use super::{AloStream, Input};
-use crate::control::{Lease, Setbacks};
+use crate::control::Lease;
 use crate::handler::{Host, Interruption, Scope};
 use crate::{Ack, Alo, BoxError, Control, Error, ErrorKind, Live, Outcome, Watch, WorkGuard};
 
@@ -125,7 +125,9 @@ impl<S: AloStream<Value = T>, T: Clone + Send + 'static> AloStream for OnNack<S,
         }
         while let Some(message) = ready!(this.input.as_mut().poll_recv(cx)) {
             let (value, ack) = message.into_parts();
-            let setback = setbacks(&ack).and_then(|(all, at)| all.find(at, this.desk.id()));
+            let setback = ack
+                .setbacks()
+                .and_then(|(all, at)| all.find(at, this.desk.id()));
             if let Some(error) = setback {
                 this.desk.hand_in(value, error, ack);
                 // The limit may have been reached.
@@ -153,22 +155,22 @@ impl<S: AloStream<Value = T>, T: Clone + Send + 'static> AloStream for OnNack<S,
     delegate_to_input!();
 }
 
-/// Those of the message's partition, and its position.
-fn setbacks(ack: &Ack) -> Option<(&Setbacks, u64)> {
-    Some((ack.assignment()?.setbacks()?, ack.place()?.1))
-}
-
 impl<T> Desk<T> {
     fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 
-    /// The release aborts the transaction that has the message's other outputs.
+    /// For a message that has outputs in a transaction, which must be aborted. A child or a batch
+    /// may not be the same the next time, so its nack is left to whoever has the whole record.
     fn put_off(&self, error: Error, ack: Ack) {
-        if let Some((all, position)) = setbacks(&ack) {
-            all.note(position, self.id(), error);
-        }
-        ack.release();
+        let outcome = match ack.setbacks() {
+            Some((all, position)) => {
+                all.note(position, self.id(), error);
+                Outcome::Released
+            }
+            None => Outcome::Nacked(error),
+        };
+        ack.pass_on(outcome, true);
     }
 
     fn hand_in(&self, value: T, mut error: Error, ack: Ack) {

@@ -74,8 +74,12 @@ impl Transactional {
 
     /// No transaction begins after this.
     pub(crate) fn abort(&self, timeout: Duration) -> Result<(), Failure> {
+        // A denied write's report says only that it was purged. A call out of turn gives the cause.
+        let denial = self.begin_next().err().filter(Failure::is_denial);
         // SAFETY: the client is live.
-        self.call(|client| unsafe { rd::rd_kafka_abort_transaction(client, millis(timeout)) })
+        let abort = |client| unsafe { rd::rd_kafka_abort_transaction(client, millis(timeout)) };
+        let aborted = self.call(abort);
+        denial.map_or(aborted, Err)
     }
 
     fn begin_next(&self) -> Result<(), Failure> {

@@ -100,8 +100,9 @@ impl Committer {
         };
         let failures = self.failure.as_ref().map(|(_, count)| *count);
         let rest = failures.map_or(Duration::ZERO, |count| RETRY_AFTER * (1 << count.min(4)));
-        let needs_upkeep = |held: &Partition| held.checkpoint.needs_upkeep(cx.steady());
-        let has_upkeep = !self.signposts.is_empty() || partitions.iter().any(needs_upkeep);
+        let needs_upkeep =
+            |held: &Partition| held.may_commit() && held.checkpoint.needs_upkeep(cx.steady());
+        let has_upkeep = self.signposts.is_needed() || partitions.iter().any(needs_upkeep);
         if is_due || has_upkeep && cx.since(self.sent_at) >= rest {
             self.send(partitions, is_due, cx);
         }

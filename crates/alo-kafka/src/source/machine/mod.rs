@@ -278,7 +278,7 @@ impl Machine {
                 self.partitions.begin(start, self.committer.format(), cx);
             }
         } else if self.committer.signposts.awaits(ticket) {
-            self.committer.signposts.answered(ticket, &result);
+            self.committer.signposts.answered(ticket, &result, cx);
         } else if self.coverage.awaits(ticket) {
             self.coverage.answered(result, cx);
         } else if let Some(catch_up) = &mut self.catch_up {

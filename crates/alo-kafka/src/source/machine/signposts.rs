@@ -56,6 +56,10 @@ impl Signposts {
         self.0.is_empty()
     }
 
+    pub(super) fn is_needed(&self) -> bool {
+        self.0.iter().any(|(_, it)| *it == State::Needed)
+    }
+
     /// Whether any will be settled without another [`advance`](Self::advance).
     pub(super) fn is_under_way(&self) -> bool {
         self.0.iter().any(|(_, it)| !matches!(it, State::Due(_)))
@@ -96,13 +100,25 @@ impl Signposts {
         self.0.iter().any(|(_, it)| *it == State::Asking(ticket))
     }
 
-    /// In doubt it is made, since overwriting a commit only repeats records.
-    pub(super) fn answered(&mut self, ticket: Ticket, result: &Result<Answer, Failure>) {
+    /// In doubt it is made, since overwriting a commit only repeats records. With transactions
+    /// that is too much, and the lookup may have failed because the owner is committing.
+    pub(super) fn answered(
+        &mut self,
+        ticket: Ticket,
+        result: &Result<Answer, Failure>,
+        cx: &Context,
+    ) {
+        let next = match result {
+            Err(_) if cx.settings.transacting.is_some() => {
+                State::Due(cx.steady() + ASK_AGAIN_AFTER)
+            }
+            _ => State::Needed,
+        };
         let has_commit = matches!(result, Ok(Answer::Commits { own, .. }) if !own.is_empty());
         self.0.retain_mut(|(_, state)| {
             let is_answered = *state == State::Asking(ticket);
             if is_answered {
-                *state = State::Needed;
+                *state = next;
             }
             !(is_answered && has_commit)
         });

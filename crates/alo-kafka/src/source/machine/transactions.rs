@@ -233,11 +233,11 @@ impl Transactions {
         let age = cx.since(self.unwritten_at);
         (self.budget).finished(self.turnstile.passed(), age, self.deadline());
         self.begin_count(cx);
-        // The turnstile opens at the next look, when the door has been shut.
-        cx.wake_by(cx.steady());
         if commits.is_empty() {
             return self.enter(Stage::Open, cx);
         }
+        // The turnstile opens at the next look, when the door has been shut.
+        cx.wake_by(cx.steady());
         self.enter(Stage::Committing, cx);
         cx.command(Command::Transact(Step::Commit(commits)));
     }
@@ -272,6 +272,12 @@ impl Transactions {
     pub(super) fn reported(&mut self, result: &Result<(), Failure>, cx: &mut Context) -> bool {
         let (stage, age) = (self.stage, cx.since(self.unwritten_at));
         let took = cx.since(self.since);
+        if let Err(failure) = result
+            && (failure.is_denial() || failure.code == Code::InvalidTransactionTimeout)
+        {
+            let text = format!("the cluster refuses the source's transactions: {failure}");
+            cx.fail_with(Error::new(ErrorKind::Sink, text));
+        }
         match (stage, result) {
             (Stage::Committing, Ok(())) => {
                 metrics::counter!("alo_transaction_commits_total", "system" => SYSTEM).increment(1);
@@ -304,13 +310,6 @@ impl Transactions {
                 self.open(took, cx);
             }
             (Stage::Renewing, Err(failure)) => {
-                use Code::{
-                    InvalidTransactionTimeout, TransactionalIdAuthorizationFailed as Denied,
-                };
-                if matches!(failure.code, InvalidTransactionTimeout | Denied) {
-                    let text = format!("cannot begin transactions: {failure}");
-                    cx.fail_with(Error::new(ErrorKind::Connect, text));
-                }
                 tracing::warn!(%failure, "cannot begin a transaction: trying again");
                 self.slow_at = Some(cx.steady());
                 self.setbacks = self.setbacks.saturating_add(1);
