@@ -116,6 +116,10 @@ impl Committer {
         since: Instant,
         cx: &mut Context,
     ) -> bool {
+        // A revoke hook has failed, so no barrier can be reached: the transaction must be aborted.
+        if (partitions.leaving()).any(|held| held.is_uncovered() && !held.may_commit()) {
+            return true;
+        }
         let was_refused = self.failure.is_some() && !self.is_busy() && self.sent_at >= since;
         let committable = partitions.leaving().filter(|held| held.may_commit());
         match self.owed_to(committable, cx) {
