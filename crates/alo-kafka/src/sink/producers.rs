@@ -137,6 +137,11 @@ impl Threads {
                         "cannot begin transactions, which take as many brokers as the cluster's \
                          `transaction.state.log.replication.factor`"
                     }
+                    // The client's text has the name of the broker's setting wrong.
+                    Code::InvalidTransactionTimeout => {
+                        "cannot begin transactions: `transaction.timeout.ms` is above the broker's \
+                         `transaction.max.timeout.ms`"
+                    }
                     _ => "cannot begin transactions",
                 };
                 kafka.error(ErrorKind::Connect, what, &failure)

@@ -41,9 +41,18 @@ impl Terms {
             true => options.commit_interval,
             false => INTERVAL,
         };
-        // A value that is no number is refused with the client's other settings.
-        let millis = config.get("transaction.timeout.ms").map(str::parse);
-        let timeout = millis.and_then(Result::ok).map(Duration::from_millis);
+        // The client would read `5000ms` as far as it is a number, and so never refuse it.
+        let parse = |text: &str| {
+            text.trim().parse().map(Duration::from_millis).map_err(|_| {
+                Error::config(format!(
+                    "`transaction.timeout.ms` must be a number of milliseconds, not `{text}`"
+                ))
+            })
+        };
+        let timeout = config
+            .get("transaction.timeout.ms")
+            .map(parse)
+            .transpose()?;
         let by_default = TIMEOUT.max(interval.saturating_mul(4));
         let timeout = timeout.unwrap_or(by_default.min(Duration::from_millis(i32::MAX as u64)));
         if interval > timeout / 2 {
