@@ -1,7 +1,7 @@
 //! A producer's calls for transactions. They block, and another thread must serve its reports.
 
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use rdkafka::bindings as rd;
@@ -10,6 +10,8 @@ use super::client::{Client, Topic};
 use super::list::{Element, List, c_name};
 use super::millis;
 use crate::client::{Commit, Failure, Identity};
+
+const PURGE_EVERY: Duration = Duration::from_millis(50);
 
 /// A producer that has a `transactional.id`. Between calls that succeed, a transaction has always
 /// begun, though the broker hears of it only with its first record or offset.
@@ -78,8 +80,23 @@ impl Transactional {
         let denial = self.begin_next().err().filter(Failure::is_denial);
         // SAFETY: the client is live.
         let abort = |client| unsafe { rd::rd_kafka_abort_transaction(client, millis(timeout)) };
-        let aborted = self.call(abort);
+        let aborted = std::thread::scope(|scope| {
+            let (_under_way, ended) = mpsc::channel();
+            scope.spawn(move || self.purge_until(&ended));
+            self.call(abort)
+        });
         denial.map_or(aborted, Err)
+    }
+
+    /// An abort purges the queue once, and waits for the records that were in flight. Those that
+    /// the broker turns back for a retry, as it does behind a refused one, would be queued until
+    /// they time out.
+    fn purge_until(&self, ended: &mpsc::Receiver<()>) {
+        const QUEUED_WITHOUT_WAITING: i32 = 0x1 | 0x4;
+        while ended.recv_timeout(PURGE_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
+            // SAFETY: the client is live.
+            unsafe { rd::rd_kafka_purge(self.client.ptr(), QUEUED_WITHOUT_WAITING) };
+        }
     }
 
     fn begin_next(&self) -> Result<(), Failure> {
