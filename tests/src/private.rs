@@ -73,10 +73,12 @@ impl PrivateKafka {
         Self::of(Broker::up("kafka", &["up", &nodes.to_string()]).await)
     }
 
-    /// As [`up`](Self::up), and each node also listens at its address in `ALO_KAFKA_BEHIND_PROXY`.
-    /// There it advertises the one in `ALO_KAFKA_PROXY`, which the test must relay.
-    pub async fn behind_proxy(nodes: i32) -> Self {
-        Self::of(Broker::up("kafka", &["up", &nodes.to_string(), "proxied"]).await)
+    /// As [`with_settings`](Self::with_settings), and each node also listens at its address in
+    /// `ALO_KAFKA_BEHIND_PROXY`. There it advertises the one in `ALO_KAFKA_PROXY`, which the test
+    /// must relay.
+    pub async fn behind_proxy(nodes: i32, settings: &[&str]) -> Self {
+        let env = [("ALO_KAFKA_SETTINGS", &*settings.join("\n"))];
+        Self::of(Broker::up_with("kafka", &["up", &nodes.to_string(), "proxied"], &env).await)
     }
 
     /// As [`up`](Self::up), with more broker settings, each as `key=value`.

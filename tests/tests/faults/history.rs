@@ -55,6 +55,16 @@ pub(crate) enum Fate {
     Poison,
 }
 
+/// Where in a relay a message meets its fate. The other pipelines have only a handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Handler,
+    /// Its last output fails, after the others were written.
+    Output,
+    /// Its last output is too large for the sink, which has taken the others.
+    Sink,
+}
+
 pub(crate) struct Sent {
     pub(crate) id: usize,
     pub(crate) key: u32,
@@ -93,10 +103,20 @@ impl Sent {
         }
     }
 
+    /// A failure past the handler aborts a transaction, so it is rare enough for most to commit.
+    pub(crate) fn step(&self) -> Step {
+        match (self.fate, self.id % 4) {
+            (Fate::Flaky | Fate::Poison, 0) => Step::Output,
+            (Fate::Poison, 1) => Step::Sink,
+            _ => Step::Handler,
+        }
+    }
+
     pub(crate) fn payload(&self, lane: &str) -> String {
         let fate = format!("{:?}", self.fate).to_lowercase();
+        let step = format!("{:?}", self.step()).to_lowercase();
         let (id, key, millis, stamp) = (self.id, self.key, self.millis, self.stamp);
-        format!("{lane} {id} {key} {millis} {fate} {stamp}")
+        format!("{lane} {id} {key} {millis} {fate} {stamp} {step}")
     }
 
     /// The lane and the id in a payload.
@@ -137,6 +157,12 @@ pub(crate) struct Testimony {
     pub(crate) copied: Vec<(Time, Attempt)>,
     /// What the dead-letter queue held at the end.
     pub(crate) dead: Vec<usize>,
+    /// A relay's committed outputs, each as its message's id and its own number.
+    pub(crate) outputs: Vec<(usize, usize)>,
+    /// The same for every output in the log, also those that were aborted.
+    pub(crate) written: Vec<(usize, usize)>,
+    /// How many transactions were aborted after their timeout.
+    pub(crate) timed_out: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use alo_tests::{KafkaWitness, PATIENCE, PrivateKafka, Stored, eventually};
 use bytes::Buf;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use tokio::sync::OnceCell;
 
 use crate::history::{Attempt, Sent, Testimony, Time};
+use crate::java::Reading;
+use crate::lane::{Lane, OUTPUTS, Pipeline};
 use crate::proxy::Proxy;
 use crate::stage::Broker;
+use crate::transactions::{self, Transactions};
 
 /// Divides evenly among two, three or four members, so that every assignor can balance a group.
 const PARTITIONS: i32 = 12;
@@ -18,11 +22,16 @@ pub(crate) struct Cluster {
     proxy: Proxy,
     kafka: PrivateKafka,
     nodes: usize,
+    reading: OnceCell<Reading>,
 }
 
 impl Cluster {
     pub(crate) async fn up(nodes: usize) -> Self {
-        let kafka = PrivateKafka::behind_proxy(nodes as i32).await;
+        Self::with_settings(nodes, &[]).await
+    }
+
+    pub(crate) async fn with_settings(nodes: usize, settings: &[&str]) -> Self {
+        let kafka = PrivateKafka::behind_proxy(nodes as i32, settings).await;
         let mut proxy = Proxy::default();
         let fronts = kafka.env("ALO_KAFKA_PROXY").split(',');
         for (front, back) in fronts.zip(kafka.env("ALO_KAFKA_BEHIND_PROXY").split(',')) {
@@ -35,11 +44,25 @@ impl Cluster {
             proxy,
             kafka,
             nodes,
+            reading: OnceCell::new(),
         }
     }
 
     fn witness(&self) -> &KafkaWitness {
         self.kafka.witness()
+    }
+
+    async fn transactions(&self) -> Transactions {
+        Transactions::read(self.witness()).await
+    }
+
+    async fn relay_testimony(&self, lane: &Lane) -> Testimony {
+        let reading = self.reading.get_or_init(|| Reading::take(self.witness()));
+        let mut testimony = reading.await.testimony(lane.name);
+        if lane.is_transactional() {
+            testimony.timed_out = self.transactions().await.timed_out(lane.name);
+        }
+        testimony
     }
 
     async fn is_replicated(&self) -> bool {
@@ -62,10 +85,14 @@ impl Broker for Cluster {
         &self.proxy
     }
 
-    async fn open(&self, lane: &str) -> String {
+    async fn open(&self, lane: &Lane) -> String {
         let stamped = [("message.timestamp.type", "LogAppendTime")];
-        for (suffix, partitions) in [("", PARTITIONS), ("-retry", 1), ("-dead", 1)] {
-            let topic = format!("{lane}{suffix}");
+        let mut topics = vec![("", PARTITIONS), ("-retry", 1), ("-dead", 1)];
+        if let Pipeline::Relay { .. } = lane.pipeline {
+            topics.push(("-out", OUTPUTS as i32));
+        }
+        for (suffix, partitions) in topics {
+            let topic = format!("{}{suffix}", lane.name);
             (self.witness().create_topic(&topic, partitions, &stamped)).await;
         }
         self.kafka.env("ALO_KAFKA_PROXY").to_owned()
@@ -87,7 +114,12 @@ impl Broker for Cluster {
         self.witness().members(lane).await.len()
     }
 
-    async fn at_rest(&self, lane: &str, workers: usize) -> Result<(), String> {
+    async fn in_transaction(&self, worker: &str) -> bool {
+        self.transactions().await.is_open(worker)
+    }
+
+    async fn at_rest(&self, lane: &Lane, workers: usize) -> Result<(), String> {
+        let (is_transactional, lane) = (lane.is_transactional(), lane.name);
         let balanced = async || {
             let members = self.witness().members(lane).await;
             let shares: Vec<_> = members.iter().map(|m| m.assignment.len()).collect();
@@ -100,14 +132,18 @@ impl Broker for Cluster {
                 false => Err(format!("{workers} workers have {shares:?} partitions")),
             }
         };
+        let caught_up = async |topic: &str| match self.witness().lag(lane, topic).await {
+            0 => Ok(()),
+            lag => Err(format!("{topic} has a lag of {lag}")),
+        };
         balanced().await?;
-        // In this order, since the first topic feeds the second.
-        for topic in [lane, &format!("{lane}-retry")] {
-            match self.witness().lag(lane, topic).await {
-                0 => {}
-                lag => return Err(format!("{topic} has a lag of {lag}")),
-            }
+        // In this order, since the first topic feeds the second, where an unfinished transaction
+        // hides its retries from the lag.
+        caught_up(lane).await?;
+        if is_transactional && let Some(worker) = self.transactions().await.unfinished(lane) {
+            return Err(format!("{worker} has an unfinished transaction"));
         }
+        caught_up(&format!("{lane}-retry")).await?;
         balanced().await
     }
 
@@ -116,21 +152,31 @@ impl Broker for Cluster {
         format!("the logs end at {ends:?}")
     }
 
-    async fn restart(&self, lane: &str, pick: usize, crash: bool) {
-        let leaders = self.witness().leaders(lane).await;
+    async fn restart(&self, lane: &Lane, pick: usize, crash: bool) {
+        let topic = match lane.is_transactional() {
+            true => transactions::LOG,
+            false => lane.name,
+        };
+        let leaders = self.witness().leaders(topic).await;
         let node = leaders[pick % leaders.len()];
         match crash {
             true => self.kafka.kill(node).await,
             false => self.kafka.stop(node).await,
         }
-        let replaced = async || !self.witness().leaders(lane).await.contains(&node);
-        eventually(PATIENCE, "new leaders", replaced).await;
+        if self.nodes > 1 {
+            let replaced = async || !self.witness().leaders(topic).await.contains(&node);
+            eventually(PATIENCE, "new leaders", replaced).await;
+        }
         self.kafka.start(node).await;
         let caught_up = async || self.is_replicated().await;
         eventually(PATIENCE * 2, "every replica to catch up", caught_up).await;
     }
 
-    async fn testimony(&self, lane: &str) -> Testimony {
+    async fn testimony(&self, lane: &Lane) -> Testimony {
+        if let Pipeline::Relay { .. } = lane.pipeline {
+            return self.relay_testimony(lane).await;
+        }
+        let lane = lane.name;
         let mut commits: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for record in self.witness().read("__consumer_offsets").await {
             if let Some(commit) = Commit::parse(&record) {

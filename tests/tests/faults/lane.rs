@@ -5,12 +5,17 @@ use crate::history::KEYS;
 /// In milliseconds. A window is two intervals long, and waits for one.
 pub(crate) const WINDOW_INTERVAL: u64 = 250;
 
+/// How many records a relay writes for each message, each to a partition of its own.
+pub(crate) const OUTPUTS: usize = 3;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pipeline {
     /// Compacts some keys, and runs up to `limit` handlers, each key's in order.
     Keyed { limit: usize },
     /// Gathers events in windows, and handles the results.
     Windowed,
+    /// Handles each key's messages in order, and writes their outputs to a Kafka topic.
+    Relay { transactional: bool },
 }
 
 pub(crate) struct Lane {
@@ -40,12 +45,37 @@ impl Lane {
         Self { pipeline, ..self }
     }
 
+    /// A relay that is only at least once.
+    pub(crate) fn relayed(self) -> Self {
+        let pipeline = Pipeline::Relay {
+            transactional: false,
+        };
+        Self { pipeline, ..self }
+    }
+
+    pub(crate) fn transactional(self) -> Self {
+        let pipeline = Pipeline::Relay {
+            transactional: true,
+        };
+        Self { pipeline, ..self }
+    }
+
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.pipeline
+            == Pipeline::Relay {
+                transactional: true,
+            }
+    }
+
     /// The worker's flags.
     pub(crate) fn args(&self) -> impl Iterator<Item = String> {
         let pipeline = match self.pipeline {
             Pipeline::Keyed { limit } => format!("--limit={limit}"),
             Pipeline::Windowed => format!("--window-ms={WINDOW_INTERVAL}"),
+            Pipeline::Relay { .. } => format!("--outputs={OUTPUTS}"),
         };
-        self.args.iter().map(ToString::to_string).chain([pipeline])
+        let transactional = self.is_transactional().then_some(&"--transactional");
+        let flags = self.args.iter().chain(transactional);
+        flags.map(ToString::to_string).chain([pipeline])
     }
 }

@@ -6,6 +6,7 @@ mod amqp_tap;
 mod check;
 mod fleet;
 mod history;
+mod java;
 mod kafka;
 mod lane;
 mod proxy;
@@ -13,9 +14,10 @@ mod rabbitmq;
 mod report;
 mod schedule;
 mod stage;
+mod transactions;
 
 use check::{Property, Violation};
-use history::Fate;
+use history::{Fate, Step};
 use kafka::Cluster;
 use lane::{Lane, Pipeline};
 use rabbitmq::Server;
@@ -36,20 +38,23 @@ const LIBRDKAFKA: &str = "--set=alo.fetcher=librdkafka";
 /// Kafka's part of the faults that `ALO_FAULTS` asks for. RabbitMQ has the rest.
 const KAFKA_PERCENT: usize = 60;
 
+/// What the transactional lanes get on top of that.
+const TRANSACTIONAL_PERCENT: usize = 30;
+
 fn setting(name: &str) -> Option<usize> {
     let text = std::env::var(name).ok()?;
     let number = text.parse();
     Some(number.unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
 }
 
-/// Each kind of fault once, with this many messages `each`, unless the environment asks for more,
-/// of which this broker gets a `share`.
-fn plan(each: usize, share: impl Fn(usize) -> usize) -> Plan {
+/// Each of these `kinds` once, with this many messages `each`, unless the environment asks for
+/// more, of which these lanes get a `share`.
+fn plan(kinds: &[Fault], each: usize, share: impl Fn(usize) -> usize) -> Plan {
     let seed = setting("ALO_FAULT_SEED").unwrap_or(1) as u64;
     let faults = setting("ALO_FAULTS").map_or(0, &share);
-    let faults = faults.max(Fault::ALL.len());
+    let faults = faults.max(kinds.len());
     let messages = setting("ALO_FAULT_MESSAGES").map_or(faults * each, &share);
-    Plan::draw(seed, &Fault::ALL, faults, messages)
+    Plan::draw(seed, kinds, faults, messages)
 }
 
 async fn assert_guarantee(broker: &impl Broker, lanes: &[Lane], plan: Plan) {
@@ -77,7 +82,9 @@ async fn the_guarantee_holds_on_kafka() {
         Lane::new("fallback", &[LIBRDKAFKA, COOPERATIVE, timeout, heartbeat]),
         Lane::new("windows", &[NATIVE, COOPERATIVE, timeout, heartbeat]).windowed(),
     ];
-    let plan = plan(800 * lanes.len(), |all| all * KAFKA_PERCENT / 100);
+    let plan = plan(&Fault::ALL, 800 * lanes.len(), |all| {
+        all * KAFKA_PERCENT / 100
+    });
     assert_guarantee(&Cluster::up(3).await, &lanes, plan).await;
 }
 
@@ -90,8 +97,42 @@ async fn the_guarantee_holds_on_rabbitmq() {
         Lane::new("limited", &[]).limited(8),
         Lane::new("windows", &[]).windowed(),
     ];
-    let plan = plan(1_500 * lanes.len(), |all| all - all * KAFKA_PERCENT / 100);
+    let plan = plan(&Fault::ALL, 1_500 * lanes.len(), |all| {
+        all - all * KAFKA_PERCENT / 100
+    });
     assert_guarantee(&Server::up().await, &lanes, plan).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka"]
+async fn the_guarantee_holds_in_transactions() {
+    // A transaction outlasts a session, so a frozen worker comes back expelled with its
+    // transaction still open. One that is suspended stays away until it has lost both.
+    let expiry = "--set=transaction.timeout.ms=6000";
+    let [timeout, heartbeat] = ["--set=session.timeout.ms=4000", SESSION[1]];
+    let settings = [
+        "group.consumer.session.timeout.ms=4000",
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms=250",
+        // A broker that was killed cannot register again until this is over.
+        "broker.session.timeout.ms=4000",
+        "broker.heartbeat.interval.ms=500",
+    ];
+    let lanes = [
+        Lane::new("exact-eager", &[EAGER, timeout, heartbeat, expiry]),
+        Lane::new("exact-sticky", &[COOPERATIVE, timeout, heartbeat, expiry]),
+        Lane::new("exact-consumer", &[CONSUMER, expiry]),
+    ];
+    let lanes = lanes.map(Lane::transactional);
+    // Only the long run has time for every fault, and for a coordinator that moves.
+    let (nodes, kinds) = match setting("ALO_FAULTS") {
+        Some(_) => (3, &Fault::ALL[..]),
+        None => (1, &Fault::ON_TRANSACTIONS[..]),
+    };
+    let plan = plan(kinds, 300 * lanes.len(), |all| {
+        all * TRANSACTIONAL_PERCENT / 100
+    });
+    let cluster = Cluster::with_settings(nodes, &settings).await;
+    assert_guarantee(&cluster, &lanes, plan).await;
 }
 
 /// A pipeline with a flaw, and the properties that it must be found to break.
@@ -130,6 +171,8 @@ async fn assert_flaws_are_found(broker: &impl Broker, flawed: Vec<Flawed>) {
         let is_subtle = |found: &Violation| match lane.pipeline {
             Pipeline::Keyed { .. } => history.sent[found.id].fate == Fate::Fine,
             Pipeline::Windowed => of(Property::NothingLost).all(|lost| lost.id != found.id),
+            // These break a relay without transactions wherever the faults happen to strike.
+            Pipeline::Relay { .. } => history.sent[found.id].step() != Step::Handler,
         };
         for &property in properties {
             let found = of(property).any(|v| property == Property::NothingLost || is_subtle(v));
@@ -146,6 +189,15 @@ async fn the_checker_fails_flawed_pipelines_on_kafka() {
     // With commits this rare, a worker has uncommitted work whenever it is stopped.
     let abrupt = [CONSUMER, "--commit-ms=2500", "--flaw=skips-last-commit"];
     flawed.push((Lane::new("abrupt", &abrupt), &[Property::CleanStop]));
+    let plain = Lane::new("at-least-once", &[CONSUMER]).relayed();
+    flawed.push((
+        plain,
+        &[
+            Property::NothingTwice,
+            Property::AllOrNone,
+            Property::NeverBoth,
+        ],
+    ));
     assert_flaws_are_found(&Cluster::up(1).await, flawed).await;
 }
 

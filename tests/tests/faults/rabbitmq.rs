@@ -9,6 +9,7 @@ use tokio::sync::RwLock;
 
 use crate::amqp_tap::Ledgers;
 use crate::history::{Attempt, Sent, Testimony};
+use crate::lane::Lane;
 use crate::proxy::Proxy;
 use crate::stage::Broker;
 
@@ -58,7 +59,7 @@ impl Broker for Server {
     }
 
     /// The workers declare the queues.
-    async fn open(&self, _: &str) -> String {
+    async fn open(&self, _: &Lane) -> String {
         self.address.clone()
     }
 
@@ -80,7 +81,8 @@ impl Broker for Server {
         self.ledgers.with(lane, |ledger| ledger.consumers())
     }
 
-    async fn at_rest(&self, lane: &str, workers: usize) -> Result<(), String> {
+    async fn at_rest(&self, lane: &Lane, workers: usize) -> Result<(), String> {
+        let lane = lane.name;
         let members = self.members(lane).await;
         let ready = self.witness.read().await.ready(lane).await;
         let (owed, example) = self.ledgers.with(lane, |ledger| {
@@ -112,7 +114,7 @@ impl Broker for Server {
         }
     }
 
-    async fn restart(&self, _: &str, _: usize, crash: bool) {
+    async fn restart(&self, _: &Lane, _: usize, crash: bool) {
         let mut witness = self.witness.write().await;
         if crash {
             self.rabbit.kill().await;
@@ -123,7 +125,8 @@ impl Broker for Server {
         *witness = RabbitWitness::at(self.rabbit.uri()).await;
     }
 
-    async fn testimony(&self, lane: &str) -> Testimony {
+    async fn testimony(&self, lane: &Lane) -> Testimony {
+        let lane = lane.name;
         let (witness, queue) = (self.witness.read().await, format!("{lane}-dead"));
         let dead = witness
             .take(&queue, witness.ready(&queue).await as usize)
@@ -146,7 +149,8 @@ async fn a_loss_by_the_broker_is_told_from_a_stall() {
 
     // Past the proxy, so that no ack is seen.
     server.rabbit.ctl(&["purge_queue", &queue]).await;
-    assert!(server.at_rest(&queue, 0).await.is_err());
+    let lane = Lane::new(queue.clone().leak(), &[]);
+    assert!(server.at_rest(&lane, 0).await.is_err());
     let lost = "the broker has lost 3 that it had confirmed";
     assert_eq!(server.whereabouts(&queue).await, lost);
 }

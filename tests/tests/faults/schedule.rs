@@ -37,6 +37,15 @@ impl Fault {
         Self::Storm,
     ];
 
+    /// Those that take a transaction from its worker, and one that makes it hand over.
+    pub(crate) const ON_TRANSACTIONS: [Self; 5] = [
+        Self::Terminate,
+        Self::Kill,
+        Self::Suspend,
+        Self::Freeze,
+        Self::BrokerCrash,
+    ];
+
     /// Whether every member that loses work gets to hand it over.
     pub(crate) fn is_graceful(self) -> bool {
         matches!(self, Self::Join | Self::Leave | Self::Terminate)

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use futures::future::{join, join_all};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Worker};
 use crate::history::{History, Sent, Testimony, now};
 use crate::lane::Lane;
 use crate::proxy::{Harm, Proxy};
@@ -24,6 +24,9 @@ const RECOVERY: Duration = Duration::from_secs(120);
 /// How often a lane is sent a batch.
 const BEAT: Duration = Duration::from_millis(50);
 
+/// How often a fault tries to catch its victim in a transaction, before it strikes anyway.
+const TRIES: usize = 20;
+
 /// A private broker that the workers reach only through its proxy.
 pub(crate) trait Broker {
     const NAME: &str;
@@ -31,7 +34,7 @@ pub(crate) trait Broker {
     fn proxy(&self) -> &Proxy;
 
     /// Prepares a lane, and gives the address for its workers.
-    async fn open(&self, lane: &str) -> String;
+    async fn open(&self, lane: &Lane) -> String;
 
     /// Called when the workers of every lane have started, before the first message.
     async fn prepare(&self) {}
@@ -41,16 +44,22 @@ pub(crate) trait Broker {
 
     async fn members(&self, lane: &str) -> usize;
 
+    /// Whether a worker of a transactional lane has a transaction open.
+    async fn in_transaction(&self, _worker: &str) -> bool {
+        false
+    }
+
     /// Succeeds if the lane is shared evenly among this many workers, and nothing is left for them to do.
-    async fn at_rest(&self, lane: &str, workers: usize) -> Result<(), String>;
+    async fn at_rest(&self, lane: &Lane, workers: usize) -> Result<(), String>;
 
     /// Says whether the broker still has what a lane that has stalled is waiting for.
     async fn whereabouts(&self, lane: &str) -> String;
 
-    /// Restarts a node that serves `lane`.
-    async fn restart(&self, lane: &str, pick: usize, crash: bool);
+    /// Restarts a node that serves `lane`: the coordinator of its transactions, if it has any.
+    async fn restart(&self, lane: &Lane, pick: usize, crash: bool);
 
-    async fn testimony(&self, lane: &str) -> Testimony;
+    /// Called when the workers of every lane have stopped.
+    async fn testimony(&self, lane: &Lane) -> Testimony;
 }
 
 pub(crate) struct Run {
@@ -83,7 +92,7 @@ pub(crate) async fn run<B: Broker>(broker: &B, lanes: &[Lane], plan: &Plan) -> R
     let folder = Evidence(Path::new(env!("CARGO_TARGET_TMPDIR")).join(unique("faults")));
     fs::create_dir_all(&folder.0).unwrap();
     let mut fleets = join_all(lanes.iter().map(async |lane| {
-        let mut fleet = Fleet::new(lane, broker.open(lane.name).await, &folder.0);
+        let mut fleet = Fleet::new(lane, broker.open(lane).await, &folder.0);
         for _ in 0..WORKERS {
             fleet.add_worker().await;
         }
@@ -117,15 +126,14 @@ pub(crate) async fn run<B: Broker>(broker: &B, lanes: &[Lane], plan: &Plan) -> R
         say(&format!("{what}: {:.1?}", round_began.elapsed()));
     }
 
-    let histories = join_all(fleets.into_iter().zip(sent).map(async |(fleet, sent)| {
-        let lane = fleet.lane.name;
-        History {
-            pipeline: fleet.lane.pipeline,
-            sent,
-            faults: plan.faults.clone(),
-            journals: fleet.disband().await,
-            broker: broker.testimony(lane).await,
-        }
+    let journals = join_all(fleets.into_iter().map(Fleet::disband)).await;
+    let remains = lanes.iter().zip(sent).zip(journals);
+    let histories = join_all(remains.map(async |((lane, sent), journals)| History {
+        pipeline: lane.pipeline,
+        sent,
+        faults: plan.faults.clone(),
+        journals,
+        broker: broker.testimony(lane).await,
     }))
     .await;
     Run {
@@ -152,7 +160,7 @@ async fn feed(broker: &impl Broker, lane: &Lane, messages: &[Sent], span: Durati
 
 async fn recover(broker: &impl Broker, fleet: &mut Fleet<'_>, from: &str) {
     let (lane, began) = (fleet.lane.name, Instant::now());
-    while let Err(why) = broker.at_rest(lane, fleet.size()).await {
+    while let Err(why) = broker.at_rest(fleet.lane, fleet.size()).await {
         fleet.assert_running();
         if began.elapsed() > RECOVERY {
             let whereabouts = broker.whereabouts(lane).await;
@@ -184,7 +192,7 @@ async fn strike<B: Broker>(
             pause: Duration::from_millis(rng.u64(200..1000)),
         };
         if let Fault::BrokerRestart | Fault::BrokerCrash = step {
-            let (lane, crash) = (fleets[0].lane.name, step == Fault::BrokerCrash);
+            let (lane, crash) = (fleets[0].lane, step == Fault::BrokerCrash);
             broker.restart(lane, blow.pick, crash).await;
         } else {
             join_all(fleets.iter_mut().map(|fleet| blow.deal(broker, fleet))).await;
@@ -207,6 +215,7 @@ struct Blow {
 impl Blow {
     async fn deal(&self, broker: &impl Broker, fleet: &mut Fleet<'_>) {
         let (lane, size) = (fleet.lane.name, fleet.size());
+        let is_transactional = fleet.lane.is_transactional();
         let victim = match self.in_storm {
             true => self.pick % size,
             false => fleet.busy_worker(self.pick).await,
@@ -230,8 +239,19 @@ impl Blow {
                 fleet.add_worker().await;
             }
             Fault::Kill => {
+                if is_transactional {
+                    suspend_in_transaction(broker, fleet.worker(victim)).await;
+                }
                 fleet.kill(victim).await;
                 fleet.add_worker().await;
+            }
+            Fault::Suspend if is_transactional => {
+                let worker = fleet.worker(victim);
+                suspend_in_transaction(broker, worker).await;
+                expelled(1).await;
+                let timed_out = async || !broker.in_transaction(&worker.name).await;
+                eventually(PATIENCE, "a transaction to time out", timed_out).await;
+                worker.process.resume();
             }
             Fault::Suspend => {
                 fleet.worker(victim).process.suspend();
@@ -249,4 +269,17 @@ impl Blow {
             Fault::BrokerRestart | Fault::BrokerCrash | Fault::Storm => unreachable!(),
         }
     }
+}
+
+/// A fault between two transactions would leave nothing to abort. A busy worker is seldom there.
+async fn suspend_in_transaction(broker: &impl Broker, worker: &mut Worker) {
+    for _ in 0..TRIES {
+        worker.process.suspend();
+        if broker.in_transaction(&worker.name).await {
+            return;
+        }
+        worker.process.resume();
+        sleep(BEAT * 2).await;
+    }
+    worker.process.suspend();
 }

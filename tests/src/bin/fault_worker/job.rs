@@ -1,8 +1,8 @@
-//! A message, which is the text `QUEUE ID KEY MILLISECONDS FATE STAMP`.
+//! A message, which is the text `QUEUE ID KEY MILLISECONDS FATE STAMP STEP`.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use alo::Message;
+use alo::{BoxError, Message};
 use anyhow::Context;
 
 pub(crate) struct Job {
@@ -11,6 +11,8 @@ pub(crate) struct Job {
     pub(crate) work: Duration,
     pub(crate) fate: String,
     pub(crate) stamp: SystemTime,
+    /// Where in the relay it meets its fate: `handler`, `output` or `sink`.
+    pub(crate) step: String,
     pub(crate) attempt: u64,
 }
 
@@ -25,7 +27,16 @@ impl Job {
             work: Duration::from_millis(word()?.parse()?),
             fate: word()?.to_owned(),
             stamp: UNIX_EPOCH + Duration::from_millis(word()?.parse()?),
+            step: word()?.to_owned(),
             attempt: message.failed_attempts().into(),
         })
+    }
+
+    pub(crate) fn meet_fate(&self) -> Result<(), BoxError> {
+        match self.fate.as_str() {
+            "flaky" if self.attempt == 0 => Err("try again".into()),
+            "poison" => Err(alo::permanent("hopeless").into()),
+            _ => Ok(()),
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use alo::{AloStream, BoxError, Pick};
 
 use crate::flaw::Flaw;
+use crate::handler;
 use crate::job::Job;
 use crate::journal::note;
 
@@ -25,26 +26,8 @@ pub(crate) async fn run(
         .await
 }
 
-/// Notes how a handler ended, also if it is cancelled.
-struct Ending<'a>(&'a Job, &'static str);
-
-impl Drop for Ending<'_> {
-    fn drop(&mut self) {
-        note(self.1, self.0.id, self.0.attempt);
-    }
-}
-
 async fn handle(job: Job) -> Result<(), BoxError> {
-    note("started", job.id, job.attempt);
-    let mut ending = Ending(&job, "cancelled");
-    tokio::time::sleep(job.work).await;
-    let result: Result<(), BoxError> = match job.fate.as_str() {
-        "flaky" if job.attempt == 0 => Err("try again".into()),
-        "poison" => Err(alo::permanent("hopeless").into()),
-        _ => Ok(()),
-    };
-    ending.1 = if result.is_ok() { "handled" } else { "failed" };
-    result
+    handler::work_on(&job, job.meet_fate()).await
 }
 
 fn keep_newer(left: &Job, right: &Job) -> Pick {

@@ -1,9 +1,11 @@
 //! The pipelines that the fault suite runs, each as a process of its own.
 
 mod flaw;
+mod handler;
 mod job;
 mod journal;
 mod keyed;
+mod relay;
 mod windowed;
 
 use std::path::PathBuf;
@@ -47,6 +49,12 @@ struct Args {
     /// Gathers the messages in windows, with this interval.
     #[arg(long)]
     window_ms: Option<u64>,
+    /// Relays each message as this many records, to the Kafka topic `QUEUE-out`.
+    #[arg(long)]
+    outputs: Option<u32>,
+    /// Relays in transactions, whose id is the name of this process.
+    #[arg(long, requires = "outputs")]
+    transactional: bool,
     /// A bug for the checker to find.
     #[arg(long)]
     flaw: Option<Flaw>,
@@ -60,15 +68,20 @@ async fn run(source: impl AloStream<Value: Message>, args: &Args) -> anyhow::Res
     work_on(jobs, args).await
 }
 
-async fn work_on(jobs: impl AloStream<Value = Job>, args: &Args) -> anyhow::Result<()> {
+/// Tells the suite that it may send SIGTERM from now on, and gives the wait for that.
+fn announce(flaw: Option<Flaw>) -> anyhow::Result<impl Future<Output = ()>> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let stop = async {
+    println!("connected");
+    Ok(async move {
         terminate.recv().await;
-        if args.flaw == Some(Flaw::SkipsLastCommit) {
+        if flaw == Some(Flaw::SkipsLastCommit) {
             std::process::exit(0);
         }
-    };
-    println!("connected");
+    })
+}
+
+async fn work_on(jobs: impl AloStream<Value = Job>, args: &Args) -> anyhow::Result<()> {
+    let stop = announce(args.flaw)?;
     match args.window_ms.map(Duration::from_millis) {
         Some(interval) => windowed::run(jobs, interval, args.limit, args.flaw, stop).await?,
         None => keyed::run(jobs, args.limit, args.flaw, stop).await?,
@@ -115,5 +128,15 @@ async fn main() -> anyhow::Result<()> {
         source = source.commit_interval(Duration::from_millis(millis));
     }
     let source = source.retry(RETRY).dead_letter(dead);
-    run(source.connect().await?, &args).await
+    let Some(outputs) = args.outputs else {
+        return run(source.connect().await?, &args).await;
+    };
+    let (source, sink) = if args.transactional {
+        let source = source.set("transactional.id", &args.name);
+        source.connect_transactional().await?
+    } else {
+        (source.connect().await?, kafka.sink().connect().await?)
+    };
+    let (jobs, topic) = (source.try_map(Job::parse), format!("{queue}-out"));
+    Ok(relay::run(jobs, sink, topic, outputs, args.limit, announce(args.flaw)?).await?)
 }

@@ -1,6 +1,7 @@
 //! The properties, judged from a lane's history alone.
 
 mod keyed;
+mod relay;
 mod windowed;
 
 use std::fmt;
@@ -19,6 +20,9 @@ pub(crate) enum Property {
     CleanStop,
     WithinLimit,
     RightWindow,
+    NothingTwice,
+    AllOrNone,
+    NeverBoth,
 }
 
 impl fmt::Display for Property {
@@ -31,6 +35,9 @@ impl fmt::Display for Property {
             Self::CleanStop => "a graceful stop repeated no finished work",
             Self::WithinLimit => "no worker ran more handlers than its limit",
             Self::RightWindow => "each result held only events of its window",
+            Self::NothingTwice => "no output or dead letter was there twice",
+            Self::AllOrNone => "each message had all of its outputs or none",
+            Self::NeverBoth => "no message had both an output and a dead letter",
         })
     }
 }
@@ -57,6 +64,7 @@ pub(crate) fn check(history: &History) -> Findings {
     match history.pipeline {
         Pipeline::Keyed { limit } => keyed::check(history, limit),
         Pipeline::Windowed => windowed::check(history),
+        Pipeline::Relay { .. } => relay::check(history),
     }
 }
 

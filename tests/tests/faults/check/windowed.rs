@@ -114,6 +114,7 @@ mod tests {
                 settled: vec![(COMMIT, attempt)],
                 copied: Vec::from_iter(is_dead.then_some((1, attempt))),
                 dead: Vec::from_iter(is_dead.then_some(0)),
+                ..Testimony::default()
             },
         };
         let violations = check(&history).violations;

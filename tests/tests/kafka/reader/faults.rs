@@ -39,7 +39,7 @@ async fn await_state(health: impl Fn() -> Health, state: State) {
 #[tokio::test]
 #[ignore = "needs Kafka"]
 async fn a_broker_that_is_watched_damaged_killed_and_cut_back() {
-    let cluster = PrivateKafka::behind_proxy(1).await;
+    let cluster = PrivateKafka::behind_proxy(1, &[]).await;
     tokio::join!(
         super::peek::it_asks_nothing_of_groups_and_fetches_little(&cluster),
         a_damaged_batch_fails_a_reader_that_needs_it(&cluster),
