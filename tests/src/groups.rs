@@ -78,7 +78,7 @@ impl KafkaWitness {
     }
 
     /// A consumer that reaches the group's offsets without joining it.
-    fn outsider(&self, group: &str) -> KafkaResult<BaseConsumer> {
+    pub(crate) fn outsider(&self, group: &str) -> KafkaResult<BaseConsumer> {
         self.client_config()
             .set("group.id", group)
             .set("enable.auto.commit", "false")

@@ -13,7 +13,7 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext},
 };
 
-use crate::{KafkaWitness, PATIENCE, blocking, unique};
+use crate::{KafkaWitness, PATIENCE, blocking, eventually, kafka::REQUEST, unique};
 
 /// A record to produce. The default has no key and no payload.
 #[derive(Clone, Debug, Default)]
@@ -166,6 +166,35 @@ impl KafkaWitness {
 
     /// Every committed record of a topic, by partition and then by offset.
     pub async fn read(&self, topic: &str) -> Vec<Stored> {
+        self.read_as("read_committed", topic).await
+    }
+
+    /// As [`read`](Self::read), with the records of aborted and open transactions.
+    pub async fn read_uncommitted(&self, topic: &str) -> Vec<Stored> {
+        self.read_as("read_uncommitted", topic).await
+    }
+
+    /// As [`read`](Self::read), once no transaction is open on the topic. One that has just ended
+    /// counts as open until the broker has written its markers.
+    pub async fn read_settled(&self, topic: &str) -> Vec<Stored> {
+        let mut config = self.client_config();
+        let config = config.set("isolation.level", "read_uncommitted");
+        let client: Arc<BaseConsumer> = Arc::new(config.create().expect("a consumer"));
+        let is_settled = async || {
+            let (stable, client) = (self.end_offsets(topic).await, Arc::clone(&client));
+            let partitions = 0..stable.len() as i32;
+            let ends = self.ask("high watermarks", topic, move |_, topic| {
+                let end = |partition| Ok(client.fetch_watermarks(topic, partition, REQUEST)?.1);
+                partitions.clone().map(end).collect::<Result<Vec<_>, _>>()
+            });
+            ends.await == stable
+        };
+        eventually(PATIENCE, "no transaction is open", is_settled).await;
+        blocking(|| drop(client)).await;
+        self.read(topic).await
+    }
+
+    async fn read_as(&self, isolation: &str, topic: &str) -> Vec<Stored> {
         let mut unread = TopicPartitionList::new();
         for partition in 0..self.leaders(topic).await.len() as i32 {
             let added = unread.add_partition_offset(topic, partition, Offset::Beginning);
@@ -176,6 +205,7 @@ impl KafkaWitness {
             .set("group.id", unique("witness"))
             .set("enable.auto.commit", "false")
             .set("enable.partition.eof", "true")
+            .set("isolation.level", isolation)
             .set("fetch.wait.max.ms", "10")
             .set("fetch.queue.backoff.ms", "10")
             .create()
@@ -211,6 +241,20 @@ impl Transaction {
     /// Writes records to the log as part of this transaction.
     pub async fn produce(&self, topic: &str, records: impl IntoIterator<Item = TestRecord>) {
         send(self.0.clone(), topic, records.into_iter().collect()).await;
+    }
+
+    /// Adds an offset of a group that has no members. It is pending until the transaction ends.
+    pub async fn offset(&self, on: &KafkaWitness, group: &str, topic: &str, at: (i32, i64)) {
+        let mut list = TopicPartitionList::new();
+        let added = list.add_partition_offset(topic, at.0, Offset::Offset(at.1));
+        added.expect("a valid offset");
+        let (producer, outsider) = (self.0.clone(), on.outsider(group).expect("a consumer"));
+        blocking(move || {
+            let group = outsider.group_metadata().expect("the group's name");
+            let sent = producer.send_offsets_to_transaction(&list, &group, PATIENCE);
+            sent.expect("the offset is pending");
+        })
+        .await;
     }
 
     /// Commits or aborts, and begins the same producer's next transaction.

@@ -26,3 +26,4 @@ mod support;
 mod table;
 mod topics;
 mod topology;
+mod transactions;

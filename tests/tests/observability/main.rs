@@ -5,6 +5,7 @@ mod metrics;
 mod names;
 mod producer;
 mod traces;
+mod transactions;
 
 /// The sum of the series of this name, on a Prometheus page, whose labels contain `label`.
 fn total(page: &str, name: &str, label: &str) -> f64 {

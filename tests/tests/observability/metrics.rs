@@ -14,7 +14,7 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use crate::names::check_kinds_and_labels;
 use crate::{counts, total};
 
-static RECORDER: LazyLock<PrometheusHandle> =
+pub(crate) static RECORDER: LazyLock<PrometheusHandle> =
     LazyLock::new(|| PrometheusBuilder::new().install_recorder().unwrap());
 
 fn page_of(source: &str) -> String {
