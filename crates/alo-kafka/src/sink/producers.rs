@@ -4,6 +4,7 @@
 //! whatever it still has on the way, also when it is unknown how its last commit went.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -78,6 +79,7 @@ impl Recipe {
         let enlisted = Enlisted {
             source,
             max_record_bytes: limit.and_then(Result::ok).unwrap_or(1_000_000),
+            seeks_culprit: Arc::default(),
         };
         // That setting also limits a batch.
         let batch = config.get("batch.size").and_then(|it| it.parse().ok());
@@ -99,7 +101,10 @@ impl Recipe {
     }
 
     fn make(&self, patience: Duration) -> Result<(Writer, Transactional), Failure> {
-        let (config, enlisted) = (self.config.clone(), self.enlisted.clone());
+        let (mut config, enlisted) = (self.config.clone(), self.enlisted.clone());
+        if enlisted.seeks_culprit.swap(false, Ordering::Relaxed) {
+            config.set("batch.num.messages", "1");
+        }
         let started = self.kafka.sink().start(config, Some(enlisted));
         let (writer, client) = started.map_err(other)?;
         match Transactional::begin(&client, &self.compressed, patience) {

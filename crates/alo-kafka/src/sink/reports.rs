@@ -164,10 +164,18 @@ fn settle(
             let what = format!("the topic `{topic}` refused a whole batch; {remedy}");
             shared.kafka.error(ErrorKind::Sink, &what, failure)
         };
-        match slip {
+        match (slip, &shared.enlisted) {
             // A producer is shared, so it goes on, and only this record's sender hears of it.
-            Some(slip) => slip.fill(Err(error())),
-            None => shared.fail(error()),
+            (Some(slip), _) => slip.fill(Err(error())),
+            // The abort takes the later ones back too.
+            (None, Some(enlisted)) if !enlisted.seeks_culprit.swap(true, Ordering::Relaxed) => {
+                tracing::warn!(
+                    "sending records one by one until the next abort: {}",
+                    error()
+                );
+            }
+            (None, Some(_)) => {}
+            (None, None) => shared.fail(error()),
         }
         ack.release();
     } else {

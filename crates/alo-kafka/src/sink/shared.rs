@@ -35,6 +35,8 @@ pub(super) struct Enlisted {
     pub(super) source: Control,
     /// The client's own limit is lifted, so that a dead letter can be compressed.
     pub(super) max_record_bytes: usize,
+    /// Set when a batch is refused whole. The next client then sends each record by itself.
+    pub(super) seeks_culprit: Arc<AtomicBool>,
 }
 
 pub(super) struct Shared {
