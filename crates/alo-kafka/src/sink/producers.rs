@@ -102,13 +102,16 @@ impl Recipe {
 
     fn make(&self, patience: Duration) -> Result<(Writer, Transactional), Failure> {
         let (mut config, enlisted) = (self.config.clone(), self.enlisted.clone());
-        if enlisted.seeks_culprit.swap(false, Ordering::Relaxed) {
+        if enlisted.seeks_culprit.load(Ordering::Relaxed) {
             config.set("batch.num.messages", "1");
         }
         let started = self.kafka.sink().start(config, Some(enlisted));
         let (writer, client) = started.map_err(other)?;
         match Transactional::begin(&client, &self.compressed, patience) {
-            Ok(producer) => Ok((writer, producer)),
+            Ok(producer) => {
+                (self.enlisted.seeks_culprit).store(false, Ordering::Relaxed);
+                Ok((writer, producer))
+            }
             Err(failure) => {
                 drop(client);
                 writer.retire(Instant::now() + DROP_PATIENCE);

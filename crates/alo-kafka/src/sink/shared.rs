@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use alo::{Ack, Control, Error, ErrorKind};
 use futures::task::AtomicWaker;
@@ -61,6 +61,8 @@ pub(super) struct Shared {
     /// The topics with buckets, and how many partitions each has.
     pub(super) bucketed: Vec<(String, AtomicI32)>,
     pub(super) enlisted: Option<Enlisted>,
+    /// In a transaction, the later ones follow from it.
+    first_refusal: Once,
 }
 
 impl Shared {
@@ -85,6 +87,7 @@ impl Shared {
             waker: AtomicWaker::new(),
             bucketed,
             enlisted,
+            first_refusal: Once::new(),
         }
     }
 
@@ -166,17 +169,24 @@ impl Shared {
 
     /// Settles a message whose record was not written.
     pub(super) fn refuse(&self, ack: Ack, topic: &str, failure: &Failure) {
-        // A transaction that has gone wrong refuses good records, in many ways.
-        if self.enlisted.is_some() && !blames_the_record(failure) {
+        let error = || {
+            let what = format!("cannot write to the topic `{topic}`");
+            self.kafka.error(ErrorKind::Sink, &what, failure)
+        };
+        if self.enlisted.is_some() && failure.is_denial() {
+            self.fail(error());
             return ack.release();
         }
-        let what = format!("cannot write to the topic `{topic}`");
-        let error = self.kafka.error(ErrorKind::Sink, &what, failure);
+        // A transaction that has gone wrong refuses good records, in many ways.
+        if self.enlisted.is_some() && !blames_the_record(failure) {
+            (self.first_refusal).call_once(|| tracing::warn!("{}", error()));
+            return ack.release();
+        }
         ack.nack(match failure.code {
             Code::MessageSizeTooLarge | Code::QueueFull | Code::InvalidTopic => {
-                error.into_permanent()
+                error().into_permanent()
             }
-            _ => error,
+            _ => error(),
         });
     }
 }

@@ -1,5 +1,7 @@
 //! `ack_deadline` and `idle_timeout`.
 
+use alo::adapter::Link;
+
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]
@@ -53,6 +55,21 @@ async fn a_deadline_is_never_early_and_at_most_a_slice_late() {
     sleep(secs(4)).await;
     let ages = sorted(log.all());
     assert!(ages.len() == 200 && ages[0] >= ms(3200) && ages[199] <= ms(3300));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_starts_again_after_a_transactions_commit() {
+    let (topic, (link, intake)) = (open([1]), Link::new());
+    let source = alo::try_from_stream(topic.source().skip_nacks().into_stream());
+    let mut limited = (source.controlled_by(intake.control())).ack_deadline(secs(10));
+    let _held = next(&mut limited).await;
+    link.set_committing(true);
+    sleep(secs(60)).await;
+    link.set_committing(false);
+    sleep(secs(9)).await;
+    assert!(topic.nacked().is_empty());
+    sleep(secs(3)).await;
+    assert_eq!(topic.nacked(), [1]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -33,6 +33,8 @@ async fn a_refused_output_leaves_only_a_dead_letter() {
         too_large_for_the_topic(),
         too_large_for_the_topic_of_the_others(),
         for_a_missing_topic(),
+        invalid_in_a_batch_of_good_ones(),
+        with_on_nack_for_each_child(),
     );
 }
 
@@ -204,4 +206,43 @@ async fn for_a_missing_topic() {
     let refused = Outgoing::to(&missing).payload("3b");
     let source = rig.job().set(TIMEOUT, "5000");
     assert_blames(&refuse(&rig, source, refused).await, &missing);
+}
+
+/// A compacted topic refuses a record with no key, and the whole batch with it.
+async fn invalid_in_a_batch_of_good_ones() {
+    let mut rig = Rig::new(1, 10).await;
+    rig.out = unique("compacted");
+    let (out, settings) = (rig.out.clone(), [("cleanup.policy", "compact")]);
+    rig.witness.create_topic(&out, 1, &settings).await;
+    let (source, sink) = connect(rig.job().set("linger.ms", "100")).await;
+    let record = move |half: String| match &*half {
+        "3b" => Outgoing::to(&out).payload(half),
+        _ => Outgoing::to(&out).key(half.clone()).payload(half),
+    };
+    let stream = source.map(number).flat_map(halves).map(record);
+    Running::start(stream, sink).end().await.unwrap();
+    assert_blames(&rig.assert_exact(the_rest(), &[3]).await, "validate");
+}
+
+/// `5b` fails before it is written, and is heard of. The broker refuses `3b`, whose input must
+/// fail as a whole, and whose sibling must not be taken for it.
+async fn with_on_nack_for_each_child() {
+    let (rig, story) = (Rig::new(2, 10).await, Story::default());
+    let (small, out, heard) = (small_topic(&rig).await, rig.out.clone(), story.clone());
+    let (source, sink) = connect(rig.job()).await;
+    let stream = (source.map(number).flat_map(halves))
+        .on_nack(move |half, _| {
+            heard.note(half);
+            ready(anyhow::Ok(()))
+        })
+        .try_map(move |half| match &*half {
+            "5b" => Err("declined"),
+            "3b" => Ok(Outgoing::to(&small).payload(vec![b'x'; 2000])),
+            _ => Ok(Outgoing::to(&out).payload(half)),
+        });
+    Running::start(stream, sink).end().await.unwrap();
+    let expected = the_rest().filter(|half| half != "5b");
+    assert_blames(&rig.assert_exact(expected, &[3]).await, "too large");
+    assert!(story.count("5b") > 0);
+    assert_eq!(story.count("5b"), story.lines().len());
 }

@@ -3,6 +3,7 @@
 //!
 //! Most of a case's time is spent waiting for the broker, so each test runs several side by side.
 
+mod access;
 mod commits;
 mod fencing;
 mod hooks;

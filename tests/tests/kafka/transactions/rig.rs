@@ -47,7 +47,10 @@ impl Deref for Rig {
 
 impl Rig {
     pub(super) async fn new(partitions: u32, inputs: u32) -> Self {
-        let witness = KafkaWitness::shared();
+        Self::on(&KafkaWitness::shared(), partitions, inputs).await
+    }
+
+    pub(super) async fn on(witness: &KafkaWitness, partitions: u32, inputs: u32) -> Self {
         let (scene, out, dead) = tokio::join!(
             Scene::on(witness.clone(), partitions as i32, &[]),
             witness.topic("out", 1),

@@ -33,3 +33,32 @@ impl Budget {
         self.0 = (done / 2).max(1);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_grows_only_when_used_up_in_good_time() {
+        let after = |records, seconds| {
+            let mut budget = Budget(100);
+            let [age, deadline] = [seconds, 24].map(Duration::from_secs);
+            budget.finished(records, age, deadline);
+            budget.0
+        };
+        assert_eq!(
+            [after(100, 2), after(100, 3), after(100, 8)],
+            [400, 200, 100]
+        );
+        assert_eq!(after(99, 0), 100);
+    }
+
+    #[test]
+    fn an_abort_leaves_half_of_what_was_done_and_never_nothing() {
+        let mut budget = Budget(1000);
+        budget.aborted(90);
+        assert_eq!(budget, Budget(45));
+        budget.aborted(0);
+        assert_eq!(budget, Budget(1));
+    }
+}
