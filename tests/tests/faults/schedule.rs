@@ -38,10 +38,11 @@ impl Fault {
     ];
 
     /// Those that take a transaction from its worker, and one that makes it hand over.
-    pub(crate) const ON_TRANSACTIONS: [Self; 5] = [
+    pub(crate) const ON_TRANSACTIONS: [Self; 6] = [
         Self::Terminate,
         Self::Kill,
         Self::Suspend,
+        Self::Cut,
         Self::Freeze,
         Self::BrokerCrash,
     ];

@@ -23,6 +23,10 @@ use crate::{Kafka, Topology};
 /// The first producer of a cluster waits for the topic that keeps all transactions to be created.
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
 
+/// How long after its timeout a call is given up. The client's call that sends offsets never
+/// returns if it has dropped the group's coordinator from its brokers, until another goes up or down.
+const OVERDUE: Duration = Duration::from_secs(1);
+
 /// How a call went. After [`Producers::renew`] it has the new writer.
 pub(crate) type Report<W> = Result<Option<W>, Failure>;
 
@@ -66,6 +70,8 @@ impl Recipe {
             ("retry.backoff.ms", "10"),
             // A record for a missing topic must fail before its transaction does.
             ("topic.metadata.propagation.max.ms", &*half),
+            // That drops the group's coordinator too. A successor bootstraps anyway.
+            ("metadata.recovery.strategy", "none"),
         ];
         let mut config = kafka.config.producer(&[DEFAULTS, &ours].concat())?;
         // The client refuses longer ones, which settings for plain sinks often have.
@@ -127,8 +133,8 @@ type Outcome = Result<Option<(Writer, Transactional)>, Failure>;
 pub(crate) struct Threads {
     recipe: Arc<Recipe>,
     producer: Option<Arc<Transactional>>,
-    answer: mpsc::Sender<Outcome>,
-    answers: mpsc::Receiver<Outcome>,
+    /// Where the call under way answers, and when it is given up.
+    awaited: Option<(mpsc::Receiver<Outcome>, Instant)>,
     doorbell: Arc<Doorbell>,
     /// Those that may be destroying a client. The process should not exit in the middle of that.
     retiring: Vec<JoinHandle<()>>,
@@ -154,12 +160,10 @@ impl Threads {
                 };
                 kafka.error(ErrorKind::Connect, what, &failure)
             })?;
-        let (answer, answers) = mpsc::channel();
         let threads = Self {
             recipe: Arc::new(recipe),
             producer: Some(Arc::new(producer)),
-            answer,
-            answers,
+            awaited: None,
             doorbell,
             retiring: Vec::new(),
         };
@@ -168,19 +172,21 @@ impl Threads {
 
     /// `then` runs once the report is on its way.
     fn call(
-        &self,
+        &mut self,
         call: impl FnOnce(&Recipe) -> Outcome + Send + 'static,
         then: impl FnOnce() + Send + 'static,
     ) -> Option<JoinHandle<()>> {
-        let (recipe, answer) = (Arc::clone(&self.recipe), self.answer.clone());
-        let doorbell = Arc::clone(&self.doorbell);
+        let (recipe, doorbell) = (Arc::clone(&self.recipe), Arc::clone(&self.doorbell));
+        let (answer, answers) = mpsc::channel();
+        self.awaited = Some((answers, Instant::now() + recipe.timeout + OVERDUE));
+        let no_thread = answer.clone();
         let thread = background::spawn("alo-transaction", move || {
             let outcome = catch_unwind(AssertUnwindSafe(|| call(&recipe)));
             let _ = answer.send(outcome.unwrap_or_else(|_| Err(other(background::panicked()))));
             doorbell.ring();
             then();
         });
-        let report = |error| drop(self.answer.send(Err(other(error))));
+        let report = |error| drop(no_thread.send(Err(other(error))));
         thread.map_err(report).ok()
     }
 
@@ -224,7 +230,17 @@ impl Producers for Threads {
     }
 
     fn next_report(&mut self) -> Option<Report<Writer>> {
-        Some(match self.answers.try_recv().ok()? {
+        let (answers, due) = self.awaited.as_ref()?;
+        let overdue = || {
+            Err(Failure::new(
+                Code::Other,
+                "the client did not answer in time",
+            ))
+        };
+        let outcome =
+            (answers.try_recv().ok()).or_else(|| (*due <= Instant::now()).then(overdue))?;
+        self.awaited = None;
+        Some(match outcome {
             Ok(made) => Ok(made.map(|(writer, producer)| {
                 self.producer = Some(Arc::new(producer));
                 writer
