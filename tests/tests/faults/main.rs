@@ -110,28 +110,31 @@ async fn the_guarantee_holds_in_transactions() {
     // transaction still open. One that is suspended stays away until it has lost both.
     let expiry = "--set=transaction.timeout.ms=6000";
     let [timeout, heartbeat] = ["--set=session.timeout.ms=4000", SESSION[1]];
+    // With this, librdkafka's next commit after an outage may never return.
+    let rebootstrap = "--set=metadata.recovery.strategy=rebootstrap";
     let settings = [
         "group.consumer.session.timeout.ms=4000",
         "transaction.abort.timed.out.transaction.cleanup.interval.ms=250",
-        // A broker that was killed cannot register again until this is over.
+        // A broker that was killed stays the coordinator until this is over.
         "broker.session.timeout.ms=4000",
         "broker.heartbeat.interval.ms=500",
     ];
     let lanes = [
         Lane::new("exact-eager", &[EAGER, timeout, heartbeat, expiry]),
         Lane::new("exact-sticky", &[COOPERATIVE, timeout, heartbeat, expiry]),
-        Lane::new("exact-consumer", &[CONSUMER, expiry]),
+        Lane::new("exact-consumer", &[CONSUMER, expiry, rebootstrap]),
     ];
     let lanes = lanes.map(Lane::transactional);
-    // Only the long run has time for every fault, and for a coordinator that moves.
-    let (nodes, kinds) = match setting("ALO_FAULTS") {
-        Some(_) => (3, &Fault::ALL[..]),
-        None => (1, &Fault::ON_TRANSACTIONS[..]),
+    // Only the long run has time for every fault.
+    let kinds = match setting("ALO_FAULTS") {
+        Some(_) => &Fault::ALL[..],
+        None => &Fault::ON_TRANSACTIONS[..],
     };
     let plan = plan(kinds, 300 * lanes.len(), |all| {
         all * TRANSACTIONAL_PERCENT / 100
     });
-    let cluster = Cluster::with_settings(nodes, &settings).await;
+    // A lone broker that is killed leaves its partitions leaderless, and then skips their markers.
+    let cluster = Cluster::with_settings(3, &settings).await;
     assert_guarantee(&cluster, &lanes, plan).await;
 }
 
