@@ -23,7 +23,7 @@ use crate::{Kafka, Topology};
 /// The first producer of a cluster waits for the topic that keeps all transactions to be created.
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
 
-/// How long after its timeout a call is given up. The client's call that sends offsets never
+/// How long after its timeout a commit is given up. The client's call that sends offsets never
 /// returns if it has dropped the group's coordinator from its brokers, until another goes up or down.
 const OVERDUE: Duration = Duration::from_secs(1);
 
@@ -133,8 +133,9 @@ type Outcome = Result<Option<(Writer, Transactional)>, Failure>;
 pub(crate) struct Threads {
     recipe: Arc<Recipe>,
     producer: Option<Arc<Transactional>>,
-    /// Where the call under way answers, and when it is given up.
-    awaited: Option<(mpsc::Receiver<Outcome>, Instant)>,
+    /// Where the call under way answers. Each has its own, since one that was given up still may.
+    answer: Option<mpsc::Receiver<Outcome>>,
+    give_up_at: Option<Instant>,
     doorbell: Arc<Doorbell>,
     /// Those that may be destroying a client. The process should not exit in the middle of that.
     retiring: Vec<JoinHandle<()>>,
@@ -163,7 +164,8 @@ impl Threads {
         let threads = Self {
             recipe: Arc::new(recipe),
             producer: Some(Arc::new(producer)),
-            awaited: None,
+            answer: None,
+            give_up_at: None,
             doorbell,
             retiring: Vec::new(),
         };
@@ -178,7 +180,7 @@ impl Threads {
     ) -> Option<JoinHandle<()>> {
         let (recipe, doorbell) = (Arc::clone(&self.recipe), Arc::clone(&self.doorbell));
         let (answer, answers) = mpsc::channel();
-        self.awaited = Some((answers, Instant::now() + recipe.timeout + OVERDUE));
+        self.answer = Some(answers);
         let no_thread = answer.clone();
         let thread = background::spawn("alo-transaction", move || {
             let outcome = catch_unwind(AssertUnwindSafe(|| call(&recipe)));
@@ -211,6 +213,7 @@ impl Producers for Threads {
             (producer.commit(commits, &member, recipe.timeout)).map(|()| None)
         };
         self.call(commit, || {});
+        self.give_up_at = Some(Instant::now() + self.recipe.timeout + OVERDUE);
     }
 
     fn abort(&mut self, writer: Option<Writer>) {
@@ -230,16 +233,15 @@ impl Producers for Threads {
     }
 
     fn next_report(&mut self) -> Option<Report<Writer>> {
-        let (answers, due) = self.awaited.as_ref()?;
-        let overdue = || {
-            Err(Failure::new(
+        let outcome = match self.answer.as_ref()?.try_recv() {
+            Ok(outcome) => outcome,
+            Err(_) if Instant::now() < self.give_up_at? => return None,
+            Err(_) => Err(Failure::new(
                 Code::Other,
                 "the client did not answer in time",
-            ))
+            )),
         };
-        let outcome =
-            (answers.try_recv().ok()).or_else(|| (*due <= Instant::now()).then(overdue))?;
-        self.awaited = None;
+        (self.answer, self.give_up_at) = (None, None);
         Some(match outcome {
             Ok(made) => Ok(made.map(|(writer, producer)| {
                 self.producer = Some(Arc::new(producer));

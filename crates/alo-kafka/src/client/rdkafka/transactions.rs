@@ -9,7 +9,7 @@ use rdkafka::bindings as rd;
 use super::client::{Client, Topic};
 use super::list::{Element, List, c_name};
 use super::millis;
-use crate::client::{Commit, Failure, Identity};
+use crate::client::{Code, Commit, Failure, Identity};
 
 const PURGE_EVERY: Duration = Duration::from_millis(50);
 
@@ -68,7 +68,13 @@ impl Transactional {
             rd::rd_kafka_consumer_group_metadata_destroy(member);
             error
         })?;
-        let left = millis(deadline.saturating_duration_since(Instant::now())).max(1);
+        let left = millis(deadline.saturating_duration_since(Instant::now()));
+        if left == 0 {
+            return Err(Failure::new(
+                Code::Other,
+                "sending the offsets took too long",
+            ));
+        }
         // SAFETY: the client is live.
         self.call(|client| unsafe { rd::rd_kafka_commit_transaction(client, left) })?;
         self.begin_next()
