@@ -1,4 +1,4 @@
-//! Retries, dead letters, skipping and quotas on a real Kafka.
+//! Retries, dead letters, skipping and quotas on a real Kafka, and the warnings of transactions.
 
 mod dead_letters;
 mod limits;
@@ -7,3 +7,4 @@ mod programs;
 mod quota;
 mod retries;
 mod support;
+mod transactions;

@@ -22,7 +22,7 @@ pub(crate) struct Scene {
 impl Scene {
     /// The topic, and one of a single partition for each suffix.
     pub(crate) async fn new(partitions: i32, suffixes: &[&str]) -> Self {
-        LazyLock::force(&METRICS);
+        listen();
         let kafka = KafkaWitness::shared();
         let topic = kafka.topic("failures", partitions).await;
         let scene = Self { kafka, topic };
@@ -164,6 +164,11 @@ static METRICS: LazyLock<PrometheusHandle> = LazyLock::new(|| {
     log.with_ansi(false).with_writer(|| Log).init();
     PrometheusBuilder::new().install_recorder().unwrap()
 });
+
+/// Begins to keep warnings and metrics.
+pub(crate) fn listen() {
+    LazyLock::force(&METRICS);
+}
 
 struct Log;
 

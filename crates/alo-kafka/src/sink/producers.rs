@@ -27,6 +27,9 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(30);
 /// returns if it has dropped the group's coordinator from its brokers, until another goes up or down.
 const OVERDUE: Duration = Duration::from_secs(1);
 
+/// The most that the client takes for `topic.metadata.propagation.max.ms`.
+const MAX_PROPAGATION: Duration = Duration::from_secs(3600);
+
 /// How a call went. After [`Producers::renew`] it has the new writer.
 pub(crate) type Report<W> = Result<Option<W>, Failure>;
 
@@ -64,7 +67,8 @@ impl Recipe {
     ) -> Result<Self, Error> {
         let mut kafka = kafka.clone().set("transactional.id", "");
         kafka.topology = Topology::new();
-        let (whole, half) = (timeout.as_millis(), (timeout.as_millis() / 2).to_string());
+        let whole = timeout.as_millis();
+        let half = (timeout / 2).min(MAX_PROPAGATION).as_millis().to_string();
         let ours = [
             // The coordinator turns a transaction away while it finishes the one before.
             ("retry.backoff.ms", "10"),
@@ -256,4 +260,44 @@ impl Producers for Threads {
 
 fn other(error: Error) -> Failure {
     Failure::new(Code::Other, error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_was_given_up_does_not_answer_for_the_next() {
+        let (kafka, timeout) = (Kafka::new("unused:9092"), Duration::from_secs(10));
+        let recipe = Recipe::new(&kafka, "one", timeout, &[], Control::default()).unwrap();
+        let mut threads = Threads {
+            recipe: Arc::new(recipe),
+            producer: None,
+            answer: None,
+            give_up_at: None,
+            doorbell: Arc::default(),
+            retiring: Vec::new(),
+        };
+        // It hangs until it is told how it went.
+        let begin = |threads: &mut Threads| {
+            let (end, outcome) = mpsc::channel();
+            let thread = threads.call(move |_| outcome.recv().unwrap(), || {});
+            move |outcome: Outcome| {
+                assert!(end.send(outcome).is_ok());
+                thread.unwrap().join().unwrap();
+            }
+        };
+        let failure = |threads: &mut Threads| Some(threads.next_report()?.err()?.text);
+
+        let end_first = begin(&mut threads);
+        threads.give_up_at = Some(Instant::now());
+        let given_up = failure(&mut threads);
+        assert_eq!(given_up.unwrap(), "the client did not answer in time");
+
+        let end_second = begin(&mut threads);
+        end_first(Ok(None));
+        assert!(threads.next_report().is_none());
+        end_second(Err(Failure::new(Code::Other, "its own")));
+        assert_eq!(failure(&mut threads).unwrap(), "its own");
+    }
 }

@@ -31,6 +31,10 @@ async fn settings_are_refused_by_connect() {
             source().set(TIMEOUT, "900001"),
             &["transaction.max.timeout.ms"],
         ),
+        (
+            source().set(TIMEOUT, "86400000"),
+            &["transaction.max.timeout.ms"],
+        ),
         (source().set(TIMEOUT, "soon"), &[TIMEOUT, "soon"]),
         (source().set(TIMEOUT, "5000ms"), &[TIMEOUT, "5000ms"]),
         (source().set(TIMEOUT, "-1"), &[TIMEOUT]),

@@ -149,13 +149,29 @@ impl Transactions {
         }
         let may_read = matches!(self.stage, Stage::Open | Stage::Committing);
         (self.turnstile).set_open(may_read && !self.is_flushing(partitions));
-        if self.stage == Stage::Flushing && self.warn_at <= cx.steady() {
+        if self.warn_at <= cx.steady() {
             self.warn_at = cx.steady() + WARN_EVERY;
-            if let Some((partition, offset)) = partitions.oldest_pending() {
-                tracing::warn!(%partition, offset, "no more is read until this record is finished");
-            }
+            self.warn_of_wait(partitions);
         }
         None
+    }
+
+    fn warn_of_wait(&self, partitions: &Partitions) {
+        match self.stage {
+            Stage::Open | Stage::Resting(_) => {}
+            Stage::Flushing => {
+                if let Some((partition, offset)) = partitions.oldest_pending() {
+                    tracing::warn!(%partition, offset, "no more is read until this record is finished");
+                }
+            }
+            step @ (Stage::Committing | Stage::Aborting | Stage::Renewing) => {
+                tracing::warn!(
+                    id = self.id,
+                    ?step,
+                    "a transaction still waits for the cluster"
+                );
+            }
+        }
     }
 
     fn cause_to_abort(
