@@ -30,6 +30,10 @@ const OVERDUE: Duration = Duration::from_secs(1);
 /// The most that the client takes for `topic.metadata.propagation.max.ms`.
 const MAX_PROPAGATION: Duration = Duration::from_secs(3600);
 
+/// The most that the client takes for `socket.timeout.ms`. Its default is the transaction's timeout
+/// even beyond that, and from 36 minutes on overflows, so that requests time out at once.
+const MAX_SOCKET_TIMEOUT: Duration = Duration::from_secs(300);
+
 /// How a call went. After [`Producers::renew`] it has the new writer.
 pub(crate) type Report<W> = Result<Option<W>, Failure>;
 
@@ -84,6 +88,12 @@ impl Recipe {
             if millis.is_some_and(|millis| millis > whole) {
                 config.remove(key);
             }
+        }
+        if timeout > MAX_SOCKET_TIMEOUT && config.get("socket.timeout.ms").is_none() {
+            config.set(
+                "socket.timeout.ms",
+                MAX_SOCKET_TIMEOUT.as_millis().to_string(),
+            );
         }
         let limit = config.get("message.max.bytes").map(str::parse);
         let enlisted = Enlisted {
@@ -266,12 +276,26 @@ fn other(error: Error) -> Failure {
 mod tests {
     use super::*;
 
+    fn recipe(kafka: &Kafka, timeout_seconds: u64) -> Recipe {
+        let timeout = Duration::from_secs(timeout_seconds);
+        Recipe::new(kafka, "one", timeout, &[], Control::default()).unwrap()
+    }
+
+    #[test]
+    fn the_socket_timeout_stays_in_the_clients_range() {
+        const KEY: &str = "socket.timeout.ms";
+        let plain = Kafka::new("unused:9092");
+        assert_eq!(recipe(&plain, 10).config.get(KEY), None);
+        assert_eq!(recipe(&plain, 3600).config.get(KEY), Some("300000"));
+        let chosen = plain.set(KEY, "20000");
+        assert_eq!(recipe(&chosen, 10).config.get(KEY), None);
+        assert_eq!(recipe(&chosen, 3600).config.get(KEY), Some("20000"));
+    }
+
     #[test]
     fn a_call_that_was_given_up_does_not_answer_for_the_next() {
-        let (kafka, timeout) = (Kafka::new("unused:9092"), Duration::from_secs(10));
-        let recipe = Recipe::new(&kafka, "one", timeout, &[], Control::default()).unwrap();
         let mut threads = Threads {
-            recipe: Arc::new(recipe),
+            recipe: Arc::new(recipe(&Kafka::new("unused:9092"), 10)),
             producer: None,
             answer: None,
             give_up_at: None,
