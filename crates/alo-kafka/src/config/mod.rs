@@ -29,6 +29,9 @@ pub(crate) use self::fetcher::FetcherChoice;
 pub(crate) use self::prepared::ClientConfig;
 use crate::sign_in::{TokenFn, Tokens};
 
+/// The most that the client takes for `socket.timeout.ms`.
+pub(crate) const MAX_SOCKET_TIMEOUT_MS: u32 = 300_000;
+
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const HIDDEN: &str = "***";
 

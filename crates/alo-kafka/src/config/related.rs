@@ -3,7 +3,7 @@
 use alo::Error;
 
 use super::keys::{self, Role};
-use super::{ClientConfig, Config, Notes};
+use super::{ClientConfig, Config, MAX_SOCKET_TIMEOUT_MS, Notes};
 
 pub(super) fn is_level(key: &str) -> bool {
     keys::listed(keys::LEVELS, key)
@@ -54,7 +54,7 @@ fn request_timeout(config: &Config, client: &mut ClientConfig, notes: &mut Notes
         return;
     }
     // A limit that was tuned for writes could be too short for any fetch over a slow link.
-    let millis = given.clamp(10_000, 300_000);
+    let millis = given.clamp(10_000, MAX_SOCKET_TIMEOUT_MS);
     client.set("socket.timeout.ms", millis.to_string());
     if millis != given {
         notes.insert(KEY.to_owned(), "kept within 10 s and 5 minutes for reading");

@@ -17,7 +17,7 @@ use super::writer::Writer;
 use crate::background::{self, DROP_PATIENCE, Doorbell};
 use crate::client::rdkafka::Transactional;
 use crate::client::{Code, Commit, Failure, Identity};
-use crate::config::ClientConfig;
+use crate::config::{ClientConfig, MAX_SOCKET_TIMEOUT_MS};
 use crate::{Kafka, Topology};
 
 /// The first producer of a cluster waits for the topic that keeps all transactions to be created.
@@ -29,10 +29,6 @@ const OVERDUE: Duration = Duration::from_secs(1);
 
 /// The most that the client takes for `topic.metadata.propagation.max.ms`.
 const MAX_PROPAGATION: Duration = Duration::from_secs(3600);
-
-/// The most that the client takes for `socket.timeout.ms`. Its default is the transaction's timeout
-/// even beyond that, and from 36 minutes on overflows, so that requests time out at once.
-const MAX_SOCKET_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// How a call went. After [`Producers::renew`] it has the new writer.
 pub(crate) type Report<W> = Result<Option<W>, Failure>;
@@ -89,11 +85,10 @@ impl Recipe {
                 config.remove(key);
             }
         }
-        if timeout > MAX_SOCKET_TIMEOUT && config.get("socket.timeout.ms").is_none() {
-            config.set(
-                "socket.timeout.ms",
-                MAX_SOCKET_TIMEOUT.as_millis().to_string(),
-            );
+        // Unset, it follows the transaction's timeout even beyond its range, and from 36 minutes on
+        // overflows, so that requests time out at once.
+        if whole > MAX_SOCKET_TIMEOUT_MS.into() && config.get("socket.timeout.ms").is_none() {
+            config.set("socket.timeout.ms", MAX_SOCKET_TIMEOUT_MS.to_string());
         }
         let limit = config.get("message.max.bytes").map(str::parse);
         let enlisted = Enlisted {
