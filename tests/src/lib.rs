@@ -15,6 +15,8 @@ mod records;
 
 use std::time::Duration;
 
+use futures::FutureExt;
+
 pub use amqp::RabbitWitness;
 pub use groups::{Committed, Member};
 pub use kafka::{KafkaWitness, SASL_PASSWORD, SASL_USER};
@@ -35,6 +37,14 @@ pub fn broker_env(name: &str) -> String {
 /// A name for a topic, group or queue that no other test or run uses.
 pub fn unique(prefix: &str) -> String {
     format!("{prefix}-{:012x}", fastrand::u64(..1 << 48))
+}
+
+/// Gives the outcome of `future`, and panics with the caller's line if it takes [`PATIENCE`].
+#[track_caller]
+pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    let timed = tokio::time::timeout(PATIENCE, future);
+    timed.map(move |result| result.unwrap_or_else(|_| panic!("waited in vain at {caller}")))
 }
 
 /// Waits until `condition` holds, and panics with `what` if it does not within `deadline`.

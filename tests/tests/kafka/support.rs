@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use alo::{Alo, AloStream, Control, Error, Message, State};
 use alo_kafka::{Assignor, Kafka, KafkaSource, Record, SourceBuilder};
+pub(crate) use alo_tests::soon;
 use alo_tests::{KafkaWitness, PATIENCE, TestRecord, eventually, unique};
 use futures::FutureExt;
 
@@ -209,13 +210,6 @@ pub(crate) async fn under_each_protocol(test: impl AsyncFn(Protocol)) {
     };
     let all = [Protocol::Eager, Protocol::Cooperative, Protocol::Consumer];
     futures::future::join_all(all.map(run)).await;
-}
-
-#[track_caller]
-pub(crate) fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
-    let caller = std::panic::Location::caller();
-    let timed = tokio::time::timeout(PATIENCE, future);
-    timed.map(move |result| result.unwrap_or_else(|_| panic!("waited in vain at {caller}")))
 }
 
 /// The next `count` messages, unsettled.

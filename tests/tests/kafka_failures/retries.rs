@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 use alo::testing::Collector;
 use alo::{AloStream, ErrorKind, Message, Pick, State};
 use alo_kafka::{Kafka, headers};
-use alo_tests::{Committed, PATIENCE, TestRecord, eventually, unique};
+use alo_tests::{Committed, PATIENCE, TestRecord, eventually, soon, unique};
 
 use crate::support::*;
 
@@ -203,8 +203,7 @@ async fn a_released_record_is_delivered_again_and_never_retried() {
     let source = (scene.source().retry([MOMENT])).dead_letter(scene.name("-dlq"));
     let mut source = source.connect().await.unwrap();
     for _ in 0..2 {
-        let message = tokio::time::timeout(PATIENCE, source.recv()).await;
-        let message = message.unwrap().unwrap().unwrap();
+        let message = soon(source.recv()).await.unwrap().unwrap();
         assert_eq!(message.value().topic(), scene.topic);
         message.release();
     }
@@ -320,8 +319,7 @@ async fn a_retry_that_is_not_due_holds_no_window_open() {
     let source = scene.source().retry([HOUR]).connect().await.unwrap();
     let windows = source.window(Duration::from_secs(1));
     let mut windows = windows.time(|_| SystemTime::UNIX_EPOCH).collect();
-    let closed = tokio::time::timeout(PATIENCE, windows.recv()).await;
-    let window = closed.expect("a window closes").unwrap().unwrap();
+    let window = soon(windows.recv()).await.unwrap().unwrap();
     assert_eq!(window.value().count(), 1);
     window.ack();
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use alo::{AloStream, Control, Error, Message};
 use alo_kafka::{Kafka, Record, SourceBuilder};
-use alo_tests::{KafkaWitness, PATIENCE, TestRecord, eventually};
+use alo_tests::{KafkaWitness, PATIENCE, TestRecord, eventually, soon};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::task::JoinHandle;
 
@@ -120,8 +120,7 @@ impl Worker {
     }
 
     pub(crate) async fn end(&mut self) -> Result<(), Error> {
-        let ended = tokio::time::timeout(PATIENCE, &mut self.task).await;
-        ended.expect("the pipeline ends").unwrap()
+        soon(&mut self.task).await.unwrap()
     }
 
     pub(crate) async fn stop(mut self) -> Vec<Attempt> {

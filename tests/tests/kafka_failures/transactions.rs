@@ -2,7 +2,7 @@
 
 use alo::AloStream;
 use alo_kafka::{Kafka, Outgoing};
-use alo_tests::{PATIENCE, eventually};
+use alo_tests::{PATIENCE, eventually, soon};
 use rdkafka::mocking::MockCluster;
 use rdkafka::types::RDKafkaApiKey::EndTxn;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_COORDINATOR_LOAD_IN_PROGRESS as LOADING;
@@ -28,6 +28,5 @@ async fn a_commit_that_waits_is_warned_of_long_before_its_timeout() {
     eventually(PATIENCE, "the wait is logged", said).await;
 
     cluster.clear_request_errors(EndTxn);
-    let ended = tokio::time::timeout(PATIENCE, pipeline).await;
-    ended.expect("the pipeline ends").unwrap().unwrap();
+    soon(pipeline).await.unwrap().unwrap();
 }

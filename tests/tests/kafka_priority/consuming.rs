@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use alo::{AloStream, Message};
 use alo_kafka::Assignor;
-use alo_tests::{Committed, PATIENCE, eventually};
+use alo_tests::{Committed, PATIENCE, eventually, soon};
 
 use crate::support::*;
 
@@ -155,7 +155,7 @@ async fn a_failure_in_another_topic_ends_the_whole_source() {
     scene.fill(&other, 0..1, 1).await;
     let source = scene.source("Gold").topic(&other).connect().await.unwrap();
     let pipeline = source.try_map(|_| Err::<(), _>("the bank is down")).run();
-    let result = tokio::time::timeout(PATIENCE, pipeline).await.unwrap();
+    let result = soon(pipeline).await;
     assert!(result.unwrap_err().to_string().contains(&other));
     assert_eq!(scene.witness.lag(&scene.topic, &other).await, 1);
 }
@@ -175,6 +175,5 @@ async fn a_bucket_is_caught_up_without_the_partitions_that_have_left_it() {
     };
     scene.witness.add_partitions(&scene.topic, 12).await;
     eventually(PATIENCE, "the new range", async || holds(11)).await;
-    let ended = tokio::time::timeout(PATIENCE, gold.map(drop).run()).await;
-    ended.expect("the stream ends").unwrap();
+    soon(gold.map(drop).run()).await.unwrap();
 }

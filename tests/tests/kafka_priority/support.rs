@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use alo::{Alo, AloStream, Control, Error};
 use alo_kafka::{Buckets, Kafka, Record, SourceBuilder};
-use alo_tests::{KafkaWitness, PATIENCE, TestRecord, eventually};
+use alo_tests::{KafkaWitness, PATIENCE, TestRecord, eventually, soon};
 use tokio::task::JoinHandle;
 
 /// Of 6 partitions Platinum has 0 to 3, and of 12 it has 0 to 7.
@@ -97,8 +97,7 @@ impl Reader {
     }
 
     pub(crate) async fn end(&mut self) {
-        let ended = tokio::time::timeout(PATIENCE, &mut self.task).await;
-        ended.expect("the pipeline ends").unwrap().unwrap();
+        soon(&mut self.task).await.unwrap().unwrap();
     }
 
     pub(crate) async fn stop(&mut self) {
@@ -114,9 +113,5 @@ pub(crate) fn places(partitions: Range<i32>, offsets: Range<i64>) -> Vec<(i32, i
 }
 
 pub(crate) async fn next<S: AloStream + Unpin>(source: &mut S) -> Alo<S::Value> {
-    let message = tokio::time::timeout(PATIENCE, source.recv()).await;
-    message
-        .expect("a message in time")
-        .unwrap()
-        .expect("a message")
+    soon(source.recv()).await.unwrap().expect("a message")
 }

@@ -8,7 +8,7 @@ use alo::{Alo, AloStream};
 use alo_decorators::Metrics;
 use alo_kafka::Kafka;
 use alo_rabbitmq::{Queue, RabbitMq, Topology};
-use alo_tests::{KafkaWitness, PATIENCE, TestRecord, broker_env, eventually, unique};
+use alo_tests::{KafkaWitness, PATIENCE, TestRecord, broker_env, eventually, soon, unique};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
 use crate::names::check_kinds_and_labels;
@@ -28,8 +28,7 @@ async fn shows_what_is_held(source: impl AloStream + Unpin, name: &str, committe
     let mut source = source.decorate(Metrics::new().interval(Duration::from_millis(20)));
     let mut held = Vec::new();
     for _ in 0..5 {
-        let next = tokio::time::timeout(PATIENCE, source.recv()).await;
-        held.push(next.unwrap().unwrap().unwrap());
+        held.push(soon(source.recv()).await.unwrap().unwrap());
     }
     held.drain(..2).for_each(Alo::ack);
     held.remove(0).nack("declined");

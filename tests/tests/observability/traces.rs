@@ -9,13 +9,12 @@ use alo::{AloStream, Message};
 use alo_decorators::OpenTelemetry;
 use alo_kafka::Kafka;
 use alo_rabbitmq::{Queue, RabbitMq, Topology};
-use alo_tests::{KafkaWitness, PATIENCE, TestRecord, broker_env, eventually_some, unique};
+use alo_tests::{KafkaWitness, PATIENCE, TestRecord, broker_env, eventually_some, soon, unique};
 use opentelemetry::baggage::BaggageExt;
 use opentelemetry::trace::{
     SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TraceState, TracerProvider,
 };
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
-use tokio::time::timeout;
 use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::prelude::*;
@@ -115,7 +114,7 @@ async fn a_trace_passes_from_kafka_through_rabbitmq_and_is_linked_by_a_batch() {
         )
         .map(|item| alo_rabbitmq::Outgoing::to_queue(&items).payload(vec![item]))
         .forward(rabbit.sink().connect().await.unwrap());
-    timeout(PATIENCE, first).await.unwrap().unwrap();
+    soon(first).await.unwrap();
 
     let second = (rabbit
         .source(&items)
@@ -134,7 +133,7 @@ async fn a_trace_passes_from_kafka_through_rabbitmq_and_is_linked_by_a_batch() {
     .batch(3, PATIENCE)
     .map(|_| alo_kafka::Outgoing::to(invoices.clone()).payload("invoice"))
     .forward(kafka.sink().connect().await.unwrap());
-    timeout(PATIENCE, second).await.unwrap().unwrap();
+    soon(second).await.unwrap();
 
     let [order] = trace.spans(&format!("process {orders}")).await;
     assert_eq!(order.parent_span_id, PRODUCER);
@@ -248,11 +247,7 @@ async fn a_rabbitmq_retry_and_dead_letter_continue_the_trace() {
     let pipeline = tokio::spawn(source.process(1, decline).run());
     let retry = retried(&trace).await;
     let mut letters = rabbit.source(&dead).connect().await.unwrap();
-    let letter = timeout(PATIENCE, letters.recv())
-        .await
-        .unwrap()
-        .unwrap()
-        .unwrap();
+    let letter = soon(letters.recv()).await.unwrap().unwrap();
     control.stop();
     pipeline.await.unwrap().unwrap();
 
@@ -287,8 +282,8 @@ async fn a_producer_carries_on_the_span_or_the_message_in_which_it_is_called() {
     let send = request.in_scope(|| web.send(order));
     let noted = request.in_scope(|| audit.send(alo_kafka::Outgoing::to(&topic)));
     drop(request);
-    timeout(PATIENCE, send).await.unwrap().unwrap();
-    timeout(PATIENCE, noted).await.unwrap().unwrap();
+    soon(send).await.unwrap();
+    soon(noted).await.unwrap();
 
     let record = alo_kafka::Outgoing::to(&topic);
     let (by_hand, copy) = (undecorated.clone(), record.clone());
@@ -298,7 +293,7 @@ async fn a_producer_carries_on_the_span_or_the_message_in_which_it_is_called() {
         .publish(undecorated, |_| record.clone())
         .map(drop)
         .run();
-    timeout(PATIENCE, pipeline).await.unwrap().unwrap();
+    soon(pipeline).await.unwrap();
 
     let ([request], [delivery]) = (trace.spans("request").await, trace.spans("process").await);
     assert_eq!(delivery.parent_span_id, id(&request));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use alo::{Alo, AloStream};
 use alo_kafka::{Kafka, KafkaSink, KafkaSource, Outgoing, Record, SourceBuilder};
-use alo_tests::{KafkaWitness, PATIENCE, TestRecord, eventually, unique};
+use alo_tests::{KafkaWitness, PATIENCE, TestRecord, eventually, soon, unique};
 use futures::SinkExt;
 
 use crate::metrics::RECORDER;
@@ -24,8 +24,7 @@ fn aborts() -> [f64; 4] {
 }
 
 async fn next(source: &mut KafkaSource) -> Alo<Record> {
-    let next = tokio::time::timeout(PATIENCE, source.recv()).await;
-    next.unwrap().unwrap().unwrap()
+    soon(source.recv()).await.unwrap().unwrap()
 }
 
 /// Writes an output of the next record, which stays unsettled until the result is.

@@ -19,7 +19,7 @@ use std::sync::LazyLock;
 
 use alo::{Alo, AloStream, Control, Message, State};
 use alo_rabbitmq::{Delivery, RabbitMq, RabbitMqSource};
-use alo_tests::{PATIENCE, RabbitWitness, eventually};
+use alo_tests::{PATIENCE, RabbitWitness, eventually, soon};
 
 /// Runs the body once for each kind of queue, as a test of its own.
 macro_rules! on_both_kinds {
@@ -62,11 +62,6 @@ async fn filled(kind: &str, count: u64) -> (RabbitWitness, RabbitMq, String) {
 fn number(delivery: &Delivery) -> u64 {
     let text = str::from_utf8(delivery.payload().unwrap()).unwrap();
     text.parse().unwrap()
-}
-
-async fn soon<T>(future: impl Future<Output = T>) -> T {
-    let result = tokio::time::timeout(PATIENCE, future).await;
-    result.expect("it took too long")
 }
 
 async fn next(source: &mut RabbitMqSource) -> Alo<Delivery> {

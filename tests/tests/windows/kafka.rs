@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
-use alo_tests::{Child, KafkaWitness, PATIENCE, TestRecord, eventually, example, unique};
+use alo_tests::{Child, KafkaWitness, PATIENCE, TestRecord, eventually, example, soon, unique};
 use jiff::Timestamp;
 use jiff::tz::Offset;
 use serde::Deserialize;
@@ -156,8 +156,10 @@ async fn after_kill_9_each_window_comes_whole_and_each_delivery_that_is_not_is_m
         .unwrap();
     let mut output = BufReader::new(first.stdout.take().unwrap()).lines();
     let mut next = async || {
-        let line = tokio::time::timeout(PATIENCE, output.next_line()).await;
-        line.unwrap().unwrap().map(|line| parse(&line))
+        soon(output.next_line())
+            .await
+            .unwrap()
+            .map(|line| parse(&line))
     };
 
     // The full pipe stops the program in mid-backlog: once to let it commit, and once to kill it.

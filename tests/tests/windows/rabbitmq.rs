@@ -5,8 +5,7 @@ use std::time::Duration;
 use alo::window::{Epoch, Window};
 use alo::{AloStream, ErrorKind};
 use alo_rabbitmq::{RabbitMq, SourceBuilder};
-use alo_tests::{PATIENCE, RabbitWitness};
-use tokio::time::timeout;
+use alo_tests::{RabbitWitness, soon};
 
 async fn sums(source: SourceBuilder) -> impl AloStream<Value = Window<u64>> {
     (source.connect().await.unwrap().json::<u64>())
@@ -32,10 +31,7 @@ async fn a_prefetch_too_small_is_an_error_and_a_larger_one_then_gets_every_windo
     };
 
     let windows = sums(source().prefetch(50)).await;
-    let error = timeout(PATIENCE, windows.map(drop).run())
-        .await
-        .unwrap()
-        .unwrap_err();
+    let error = soon(windows.map(drop).run()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Capacity);
     let text = format!("the prefetch of queue {queue} is too small for `window`: all 50 ");
     assert!(error.to_string().contains(&text), "{error}");
@@ -45,7 +41,7 @@ async fn a_prefetch_too_small_is_an_error_and_a_larger_one_then_gets_every_windo
     let windows = sums(source().prefetch(110))
         .await
         .map(|window| counts.push(window.count()));
-    timeout(PATIENCE, windows.run()).await.unwrap().unwrap();
+    soon(windows.run()).await.unwrap();
     assert_eq!((counts, witness.ready(&queue).await), (vec![100; 10], 0));
     witness.delete(&queue).await;
 }
@@ -70,7 +66,7 @@ async fn the_events_of_a_requeued_window_are_not_late_when_they_come_again() {
         }
         Ok(())
     });
-    timeout(PATIENCE, windows.run()).await.unwrap().unwrap();
+    soon(windows.run()).await.unwrap();
     assert_eq!((total, witness.ready(&queue).await), ((0..300).sum(), 0));
     witness.delete(&queue).await;
 }
@@ -107,7 +103,7 @@ async fn a_busy_queue_whose_messages_are_all_filtered_out_holds_no_window_open()
         }
     };
     tokio::select! {
-        ended = timeout(PATIENCE, in_step) => ended.unwrap(),
+        ended = soon(in_step) => ended,
         _ = noise => {}
     }
 }
