@@ -72,6 +72,15 @@ pub(crate) trait Format<T> {
 
     fn decode(payload: &[u8]) -> Result<T, Error>;
 
+    /// Decodes the `payload` of `record`.
+    #[inline]
+    fn of<M: Message>(record: &M, payload: &[u8]) -> Result<T, Error> {
+        Self::decode(payload).map_err(|error| match record.header("__value_schema_id") {
+            Some(_) => framed("with the schema's id in a header", error),
+            None => explain_framed(payload, error),
+        })
+    }
+
     /// Decodes a record that must not be a tombstone. `suffix` ends the name of the operator.
     fn required<M: Message>(record: &M, suffix: &str) -> Result<T, Error> {
         let Some(payload) = record.payload() else {
@@ -84,7 +93,7 @@ pub(crate) trait Format<T> {
                 ),
             ));
         };
-        Self::decode(payload)
+        Self::of(record, payload)
     }
 
     fn value<M: Message>(record: M) -> Result<T, Error> {
@@ -97,7 +106,8 @@ pub(crate) trait Format<T> {
     }
 
     fn record<M: Message>(record: M) -> Result<Decoded<M, T>, Error> {
-        let value = record.payload().map(Self::decode).transpose()?;
+        let value = record.payload().map(|payload| Self::of(&record, payload));
+        let value = value.transpose()?;
         Ok(Decoded { record, value })
     }
 }
@@ -109,6 +119,26 @@ fn undecodable<T>(format: &str, cause: impl Into<crate::BoxError>) -> Error {
         format!("the payload is not {format} for `{target}`"),
     )
     .caused_by(cause)
+}
+
+/// Adds to the `error` of decoding `payload` that it begins as a schema registry's do, if so.
+#[cold]
+pub fn explain_framed(payload: &[u8], error: Error) -> Error {
+    match *payload {
+        [0, a, b, c, d, ..] => {
+            let id = u32::from_be_bytes([a, b, c, d]);
+            framed(&format!("with the schema id {id}"), error)
+        }
+        _ => error,
+    }
+}
+
+#[cold]
+fn framed(how: &str, error: Error) -> Error {
+    let text = format!(
+        "this looks like a schema registry's record, {how}, which the alo-schema crate reads"
+    );
+    Error::new(ErrorKind::Codec, text).caused_by(error)
 }
 
 pub(crate) struct Text;

@@ -32,7 +32,7 @@ pub mod adapter;
 pub mod decorate;
 pub mod handler;
 pub mod pipeline;
-// Public for the broker crates alone.
+// Public for alo's other crates alone.
 #[doc(hidden)]
 pub mod properties;
 pub mod settings;
@@ -59,8 +59,11 @@ mod watch;
 
 pub use self::ack::{Ack, Outcome};
 pub use self::alo::Alo;
+// Public for the broker crates alone.
+#[doc(hidden)]
+pub use self::codec::explain_framed;
 pub use self::codec::{Decoded, WithRecord};
-pub use self::control::{Control, End, Health, State, WorkGuard};
+pub use self::control::{Control, End, Health, State, WaitGuard, WorkGuard};
 pub use self::dead_letter::DeadLetter;
 pub use self::error::{BoxError, Error, ErrorKind, Fatal, Permanent, fatal, permanent};
 pub use self::live::Live;

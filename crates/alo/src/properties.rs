@@ -17,7 +17,12 @@
 //!
 //! These files hold passwords, so neither errors nor `Debug` show a value.
 
-use std::{fmt, str::Chars};
+use std::io::{self, Read};
+use std::{fmt, fs::File, path::Path, str::Chars};
+
+use crate::Error;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// One `key=value` of a file.
 #[derive(Clone, PartialEq, Eq)]
@@ -77,6 +82,24 @@ pub(crate) fn check_key(bytes: usize, count: usize) -> Result<(), &'static str> 
     } else {
         Ok(())
     }
+}
+
+/// Reads and [parses](parse) a client's settings.
+pub fn load(path: &Path) -> Result<Vec<Entry>, Error> {
+    let name = path.display();
+    let bytes =
+        read_capped(path).map_err(|cause| Error::config(format!("cannot read {name}: {cause}")))?;
+    parse(&bytes).map_err(|cause| Error::config(format!("{name}, {cause}")))
+}
+
+/// Reads a client's settings, or a file that they name, up to 1 MiB.
+pub fn read_capped(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+    if file.read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    Ok(bytes)
 }
 
 /// Gives a file's entries in order. A key may repeat, and by Java's rule the last one counts.

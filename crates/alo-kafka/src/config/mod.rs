@@ -21,9 +21,10 @@ mod tests;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
-use std::{collections::BTreeMap, fmt, fs::File, io::Read, path::Path};
+use std::{collections::BTreeMap, fmt, path::Path};
 
 use alo::Error;
+use alo::properties::read_capped;
 
 pub(crate) use self::fetcher::FetcherChoice;
 pub(crate) use self::prepared::ClientConfig;
@@ -32,7 +33,6 @@ use crate::sign_in::{TokenFn, Tokens};
 /// The most that the client takes for `socket.timeout.ms`.
 pub(crate) const MAX_SOCKET_TIMEOUT_MS: u32 = 300_000;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const HIDDEN: &str = "***";
 
 /// Client settings under one name each, whichever alias or Java name they were given by.
@@ -73,10 +73,7 @@ impl Config {
     /// Reads a `client.properties` file, written for librdkafka or for Java's client.
     pub(crate) fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let name = path.as_ref().display();
-        let bytes = read_capped(path.as_ref())
-            .map_err(|cause| Error::config(format!("cannot read {name}: {cause}")))?;
-        let entries = alo::properties::parse(&bytes)
-            .map_err(|cause| Error::config(format!("{name}, {cause}")))?;
+        let entries = alo::properties::load(path.as_ref())?;
         let mut config = Self::default();
         for entry in entries {
             let value = match (entry.key(), entry.value()) {
@@ -176,13 +173,4 @@ impl fmt::Debug for Config {
         });
         f.debug_map().entries(entries).finish()
     }
-}
-
-fn read_capped(path: &Path) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
-    if file.read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-        return Err(std::io::Error::other("it is larger than 1 MiB"));
-    }
-    Ok(bytes)
 }

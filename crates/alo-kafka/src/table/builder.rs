@@ -69,13 +69,15 @@ impl TableBuilder {
         self,
         decode: impl Fn(&[u8]) -> Result<V, E> + Send + Sync + 'static,
     ) -> TableBuilder<V> {
-        let undecodable = |cause: E| {
+        let undecodable = |payload: &[u8], cause: E| {
             let text = format!("cannot decode a `{}`", std::any::type_name::<V>());
-            Error::new(ErrorKind::Codec, text).caused_by(cause)
+            alo::explain_framed(payload, Error::new(ErrorKind::Codec, text).caused_by(cause))
         };
         TableBuilder {
             options: self.options,
-            decode: Arc::new(move |payload| decode(payload).map_err(undecodable)),
+            decode: Arc::new(move |payload| {
+                decode(payload).map_err(|cause| undecodable(payload, cause))
+            }),
         }
     }
 

@@ -142,7 +142,8 @@ impl Health {
     }
 
     /// The [breakers](crate::handler::Breaker) at which messages wait, each as `name` or
-    /// `name/scope`, and what a source waits for, such as a token, in alphabetical order.
+    /// `name/scope`, and whatever else is waited for, such as a token or a schema registry, in
+    /// alphabetical order.
     pub fn waiting_for(&self) -> &[String] {
         &self.waiting_for
     }

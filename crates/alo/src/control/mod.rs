@@ -21,7 +21,7 @@ pub(crate) use self::lease::{Lease, Standing};
 pub use self::setbacks::Setbacks;
 pub(crate) use self::source::{Driver, Source};
 pub use self::status::Status;
-pub(crate) use self::wait::Wait;
+pub use self::wait::WaitGuard;
 use crate::{Error, Watch};
 
 /// A handle to the sources of a stream. Back-pressure cannot block it, and it is cheap to clone.

@@ -31,21 +31,27 @@ impl Waits {
     }
 }
 
-/// Shows in `health` while it lives.
-pub(crate) struct Wait {
+/// See [`Control::wait_guard`].
+#[derive(Debug)]
+#[must_use]
+pub struct WaitGuard {
     control: Control,
     reason: Arc<str>,
 }
 
 impl Control {
-    pub(crate) fn wait_for(&self, reason: &Arc<str>) -> Wait {
+    /// Says that a message waits for a dependency outside the pipeline. While the guard lives,
+    /// [`Health::waiting_for`](crate::Health::waiting_for) names `reason`, and no
+    /// [ack deadline](crate::AloStream::ack_deadline) fires.
+    pub fn wait_guard(&self, reason: impl Into<Arc<str>>) -> WaitGuard {
+        let reason = reason.into();
         for source in self.sources() {
             let counts = &mut source.state().waits.counts;
-            *counts.entry(Arc::clone(reason)).or_default() += 1;
+            *counts.entry(Arc::clone(&reason)).or_default() += 1;
         }
-        Wait {
+        WaitGuard {
             control: self.clone(),
-            reason: Arc::clone(reason),
+            reason,
         }
     }
 
@@ -63,7 +69,7 @@ impl Control {
     }
 }
 
-impl Drop for Wait {
+impl Drop for WaitGuard {
     fn drop(&mut self) {
         for source in self.control.sources() {
             let waits = &mut source.state().waits;

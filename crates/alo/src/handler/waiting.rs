@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use futures::FutureExt;
 
 use super::scope::{Call, Interruption, Ticket};
-use crate::control::Wait;
+use crate::control::WaitGuard;
 use crate::{Error, Watch};
 
 /// Resolves when the handler's message is revoked, or its pipeline stops or fails.
@@ -59,7 +59,7 @@ struct Link {
     call: Arc<Call>,
     changes: Watch,
     is_interrupted: bool,
-    shown: Option<Wait>,
+    shown: Option<WaitGuard>,
     aside: Option<Aside>,
 }
 
@@ -160,7 +160,8 @@ impl Link {
 
     fn show(&mut self, reason: Option<&Arc<str>>) {
         if self.shown.is_some() != reason.is_some() {
-            self.shown = reason.map(|reason| self.call.host.control().wait_for(reason));
+            self.shown =
+                reason.map(|reason| self.call.host.control().wait_guard(Arc::clone(reason)));
         }
     }
 

@@ -31,6 +31,7 @@ mod publish;
 mod reduce;
 mod sequence;
 mod throttle;
+mod too_late;
 mod try_map;
 
 pub use self::ack_deadline::AckDeadline;
@@ -60,6 +61,9 @@ pub use self::process::{
 pub use self::publish::{Publish, PublishOutput};
 pub use self::reduce::ReduceByKey;
 pub use self::throttle::{Throttle, ThrottleByKey};
+// Public for alo's other crates alone.
+#[doc(hidden)]
+pub use self::too_late::TooLate;
 pub use self::try_map::{Decode, TryMap};
 use crate::Alo;
 

@@ -1,0 +1,169 @@
+//! Avro's logical types, to and from the text that Rust's types for them read and write.
+
+use std::fmt;
+
+use bigdecimal::BigDecimal;
+use bigdecimal::num_bigint::BigInt;
+use jiff::civil::{Date, DateTime, Time};
+use jiff::{SignedDuration, Timestamp};
+use uuid::Uuid;
+
+use super::fault::Fault;
+use crate::varint;
+
+/// The time that a number takes to print grows with the square of its length.
+const MAX_DECIMAL_BYTES: usize = 512;
+
+/// The bound on a scale, and on a decimal's text.
+const MAX_DIGITS: u64 = 1_200;
+
+const NANOS_A_DAY: i128 = 86_400_000_000_000;
+
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Logical {
+    Decimal { precision: usize, scale: usize },
+    BigDecimal,
+    Uuid,
+    Date,
+    Time(Unit),
+    Timestamp(Unit),
+    LocalTimestamp(Unit),
+}
+
+/// Its value is its length in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Unit {
+    Millis = 1_000_000,
+    Micros = 1_000,
+    Nanos = 1,
+}
+
+impl Logical {
+    /// Whether the same bytes mean the same under both.
+    pub(super) fn agrees_with(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Decimal { scale, .. }, Self::Decimal { scale: other, .. }) => scale == other,
+            _ => self == other,
+        }
+    }
+
+    fn nanos(self) -> i128 {
+        match self {
+            Self::Time(unit) | Self::Timestamp(unit) | Self::LocalTimestamp(unit) => unit as i128,
+            _ => NANOS_A_DAY,
+        }
+    }
+
+    /// A date or a time as ISO 8601.
+    pub(super) fn number_to_text(self, number: i64) -> Result<String, Fault> {
+        let nanos = i128::from(number) * self.nanos();
+        let since = SignedDuration::try_from_nanos_i128(nanos);
+        let at = since.and_then(|since| EPOCH.checked_add(since).ok());
+        let text = at.and_then(|at| match self {
+            Self::Date => Some(at.date().to_string()),
+            Self::Time(_) => (at.date() == EPOCH.date()).then(|| at.time().to_string()),
+            Self::Timestamp(_) => Some(format!("{at}Z")),
+            _ => Some(at.to_string()),
+        });
+        text.ok_or_else(|| Fault::new(format_args!("{number} is out of range for a {self}")))
+    }
+
+    /// What is finer than the unit is dropped.
+    pub(super) fn text_to_number(self, text: &str) -> Result<i64, Fault> {
+        let since = match self {
+            Self::Date => (text.parse()).map(|at: Date| at.duration_since(EPOCH.date())),
+            Self::Time(_) => (text.parse()).map(|at: Time| at.duration_since(EPOCH.time())),
+            Self::Timestamp(_) => text.parse().map(|at: Timestamp| at.as_duration()),
+            _ => (text.parse()).map(|at: DateTime| at.duration_since(EPOCH)),
+        };
+        let since = since.map_err(|cause| self.unfit(cause))?;
+        let number = since.as_nanos().div_euclid(self.nanos());
+        number
+            .try_into()
+            .map_err(|_| self.unfit("it is out of range"))
+    }
+
+    /// A decimal or a UUID.
+    pub(super) fn bytes_to_text(self, mut bytes: &[u8]) -> Result<String, Fault> {
+        let (unscaled, scale) = match self {
+            Self::Decimal { scale, .. } => (bytes, i64::try_from(scale).ok()),
+            Self::BigDecimal => {
+                let length = varint::read(&mut bytes).and_then(|it| usize::try_from(it).ok());
+                let parts = length.and_then(|length| bytes.split_at_checked(length));
+                let (unscaled, mut rest) = parts.ok_or_else(|| self.unfit("it is cut short"))?;
+                (unscaled, varint::read(&mut rest))
+            }
+            _ => {
+                let uuid = Uuid::from_slice(bytes).map_err(|cause| self.unfit(cause))?;
+                return Ok(uuid.to_string());
+            }
+        };
+        let scale = scale.filter(|scale| scale.unsigned_abs() <= MAX_DIGITS);
+        let scale = scale.filter(|_| unscaled.len() <= MAX_DECIMAL_BYTES);
+        let scale = scale.ok_or_else(|| self.too_long())?;
+        Ok(BigDecimal::new(BigInt::from_signed_bytes_be(unscaled), scale).to_plain_string())
+    }
+
+    /// `size` is that of a `fixed`. A decimal is never rounded.
+    pub(super) fn text_to_bytes(self, text: &str, size: Option<usize>) -> Result<Vec<u8>, Fault> {
+        if self == Self::Uuid {
+            let uuid = Uuid::try_parse(text).map_err(|cause| self.unfit(cause))?;
+            return Ok(uuid.as_bytes().to_vec());
+        }
+        if text.len() as u64 > MAX_DIGITS {
+            return Err(self.too_long());
+        }
+        let number: BigDecimal = text.parse().map_err(|cause| self.unfit(cause))?;
+        if number.fractional_digit_count().unsigned_abs() > MAX_DIGITS {
+            return Err(self.too_long());
+        }
+        let Self::Decimal { precision, scale } = self else {
+            let (unscaled, scale) = number.into_bigint_and_scale();
+            let (unscaled, mut bytes) = (unscaled.to_signed_bytes_be(), Vec::new());
+            varint::write_size(unscaled.len(), &mut bytes);
+            bytes.extend(unscaled);
+            varint::write(scale, &mut bytes);
+            return Ok(bytes);
+        };
+        if scale as u64 > MAX_DIGITS || size > Some(MAX_DECIMAL_BYTES) {
+            return Err(self.too_long());
+        }
+        let scaled = number.with_scale(scale as i64);
+        if scaled != number || scaled.digits() > precision as u64 {
+            return Err(self.unfit(format_args!("{text} has too many digits")));
+        }
+        let bytes = scaled.into_bigint_and_scale().0.to_signed_bytes_be();
+        let sign = if bytes[0] < 0x80 { 0 } else { 0xFF };
+        let padding = size.unwrap_or_default().saturating_sub(bytes.len());
+        Ok([vec![sign; padding], bytes].concat())
+    }
+
+    fn unfit(self, cause: impl fmt::Display) -> Fault {
+        Fault::new(format_args!("not a {self}: {cause}"))
+    }
+
+    fn too_long(self) -> Fault {
+        Fault::new(format_args!(
+            "a decimal is over the limit of {MAX_DIGITS} digits"
+        ))
+    }
+}
+
+impl fmt::Display for Logical {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, unit) = match self {
+            Self::Decimal { precision, scale } => {
+                return write!(f, "decimal({precision}, {scale})");
+            }
+            Self::BigDecimal => return f.write_str("big-decimal"),
+            Self::Uuid => return f.write_str("uuid"),
+            Self::Date => return f.write_str("date"),
+            Self::Time(unit) => ("time", unit),
+            Self::Timestamp(unit) => ("timestamp", unit),
+            Self::LocalTimestamp(unit) => ("local-timestamp", unit),
+        };
+        write!(f, "{name}-{}", format!("{unit:?}").to_lowercase())
+    }
+}

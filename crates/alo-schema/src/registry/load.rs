@@ -1,0 +1,91 @@
+//! Fetches a schema with all that it refers to.
+
+use foldhash::HashMap;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Inner;
+use super::api::{Link, Refusal, Request};
+use crate::schema::{Language, Reference, Schema};
+
+/// For one schema, directly or not.
+const MAX_REFERENCES: usize = 2_000;
+
+pub(super) async fn load(registry: &Inner, request: Request<'_>) -> Result<Schema, Refusal> {
+    let mut loading = Loading {
+        registry,
+        bytes: 0,
+        references: 0,
+        loaded: HashMap::default(),
+    };
+    loading.schema(request, 0).await
+}
+
+struct Loading<'a> {
+    registry: &'a Inner,
+    bytes: usize,
+    references: usize,
+    /// By subject and version. It is not kept for the next schema, since a subject that was deleted
+    /// counts its versions from 1 again.
+    loaded: HashMap<(String, i32), Schema>,
+}
+
+impl Loading<'_> {
+    fn schema<'a>(
+        &'a mut self,
+        request: Request<'a>,
+        depth: usize,
+    ) -> BoxFuture<'a, Result<Schema, Refusal>> {
+        async move {
+            let document = self.registry.backend.ask(request).await?.document;
+            let text = document.schema.ok_or_else(|| Refusal::lacks("schema"))?;
+            let links = document.references.unwrap_or_default();
+            let names = links.iter().map(|it| it.name.len() + it.subject.len());
+            self.bytes += text.len() + names.sum::<usize>();
+            let max_bytes = self.registry.limits.schema_bytes;
+            if self.bytes > max_bytes {
+                return Err(Refusal::over("max_schema_bytes", max_bytes));
+            }
+            let mut schema = Schema::new(Language::of(document.schema_type.as_deref())?, &text);
+            let mut references = Vec::new();
+            for link in links {
+                references.push(self.reference(link, depth + 1).await?);
+            }
+            schema.references = references.into();
+            Ok(schema)
+        }
+        .boxed()
+    }
+
+    async fn reference(&mut self, link: Link, depth: usize) -> Result<Reference, Refusal> {
+        self.references += 1;
+        if self.references > MAX_REFERENCES {
+            let cause = format!("the schema has more than {MAX_REFERENCES} references in all");
+            return Err(Refusal::OverLimit(cause));
+        }
+        let max_depth = self.registry.limits.reference_depth;
+        if depth > max_depth {
+            return Err(Refusal::over("max_reference_depth", max_depth));
+        }
+        let key = (link.subject, link.version);
+        let schema = match self.loaded.get(&key) {
+            Some(schema) => schema.clone(),
+            None => {
+                let schema = self.schema(Request::Version(&key.0, key.1), depth).await;
+                schema.map_err(|refusal| match refusal {
+                    Refusal::Missing(cause) => Refusal::Missing(format!(
+                        "it refers to version {} of the subject {:?}: {cause}",
+                        key.1, key.0
+                    )),
+                    other => other,
+                })?
+            }
+        };
+        self.loaded.insert(key.clone(), schema.clone());
+        Ok(Reference {
+            name: link.name,
+            subject: key.0,
+            schema,
+        })
+    }
+}

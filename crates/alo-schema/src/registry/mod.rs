@@ -1,0 +1,213 @@
+//! The client of a registry, and its cache.
+
+mod api;
+mod builder;
+mod credentials;
+mod http;
+mod load;
+mod memory;
+mod properties;
+mod submit;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use alo::Error;
+use foldhash::HashMap;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared, WeakShared};
+use parking_lot::Mutex;
+
+use self::api::{Backend, Refusal, Request};
+pub use self::builder::RegistryBuilder;
+use self::submit::Submission;
+use crate::cache::Cache;
+use crate::frame::Id;
+use crate::parsed::Parsed;
+use crate::writer::Draft;
+use crate::{Format, Reader, Schema, Subject, Writer};
+
+/// A schema that the registry gave, or why no record can be read with it.
+pub(crate) type Fetched = Arc<Result<Parsed, String>>;
+
+type Fetch = BoxFuture<'static, Result<Fetched, Error>>;
+
+/// A client of a schema registry. Its clones share one cache.
+///
+/// Making one sends nothing. Whatever asks the registry waits for as long as that is down, slow, or
+/// answers 429 or 5xx, with a warning in the log for each try. Refused credentials, a certificate
+/// that is not trusted and a URL that is not a registry's are [fatal](Error::is_fatal) errors.
+#[derive(Clone)]
+pub struct Registry(Arc<Inner>);
+
+struct Inner {
+    backend: Backend,
+    limits: Limits,
+    schemas: Mutex<Schemas>,
+}
+
+struct Schemas {
+    known: Cache<Id, Fetched>,
+    /// A fetch ends when nobody waits for it any more.
+    on_their_way: HashMap<Id, WeakShared<Fetch>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) cached_schemas: usize,
+    pub(crate) payload_bytes: usize,
+    schema_bytes: usize,
+    reference_depth: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            cached_schemas: 1_000,
+            payload_bytes: 16 << 20,
+            schema_bytes: 2 << 20,
+            reference_depth: 32,
+        }
+    }
+}
+
+impl Registry {
+    /// The registry at `urls`, with the defaults of [`RegistryBuilder::new`].
+    ///
+    /// # Errors
+    /// As for [`RegistryBuilder::build`].
+    pub fn new(urls: impl AsRef<str>) -> Result<Self, Error> {
+        RegistryBuilder::new(urls).build()
+    }
+
+    /// The registry that a `client.properties` file names: see [`RegistryBuilder::from_file`].
+    ///
+    /// # Errors
+    /// Those of reading the file, and of [`RegistryBuilder::build`].
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        RegistryBuilder::from_file(path)?.build()
+    }
+
+    /// An empty registry in this process, for tests. Its ids count from 1. It finds a schema by its
+    /// exact text, and takes any change of a schema as compatible.
+    pub fn in_memory() -> Self {
+        Self::of(Backend::Memory(Mutex::default()), Limits::default())
+    }
+
+    fn of(backend: Backend, limits: Limits) -> Self {
+        let schemas = Mutex::new(Schemas {
+            known: Cache::new(limits.cached_schemas),
+            on_their_way: HashMap::default(),
+        });
+        Self(Arc::new(Inner {
+            backend,
+            limits,
+            schemas,
+        }))
+    }
+
+    /// Decodes single messages. In a pipeline, use [`SchemaStream`](crate::SchemaStream).
+    pub fn reader<T>(&self, format: Format<T>) -> Reader<T> {
+        Reader::new(self, format)
+    }
+
+    /// A writer for a schema that is already a version of `subject`, as its references must be of
+    /// theirs. It changes nothing in the registry.
+    ///
+    /// # Errors
+    /// [`Config`](alo::ErrorKind::Config) if the schema is invalid or is not registered.
+    pub async fn look_up(&self, subject: Subject, schema: &Schema) -> Result<Writer, Error> {
+        self.writer(&subject, schema, Submission::LookUp).await
+    }
+
+    /// As [`look_up`](Self::look_up), but first registers the schema and its references where
+    /// they are new.
+    ///
+    /// # Errors
+    /// [`Config`](alo::ErrorKind::Config) if the schema is invalid, or is incompatible with the
+    /// subject's earlier versions.
+    pub async fn register(&self, subject: Subject, schema: &Schema) -> Result<Writer, Error> {
+        self.writer(&subject, schema, Submission::Register).await
+    }
+
+    /// The newest version of the subject with this name, to write with a schema that another team
+    /// keeps.
+    ///
+    /// # Errors
+    /// [`Config`](alo::ErrorKind::Config) if there is no such subject.
+    pub async fn latest(&self, subject: &str) -> Result<Schema, Error> {
+        let schema = load::load(&self.0, Request::Latest(subject)).await;
+        schema.map_err(|refusal| {
+            refusal.or(|cause| Error::config(format!("subject {subject:?}: {cause}")))
+        })
+    }
+
+    async fn writer(
+        &self,
+        subject: &Subject,
+        schema: &Schema,
+        submission: Submission,
+    ) -> Result<Writer, Error> {
+        let draft = Draft::new(subject, schema).map_err(Error::config)?;
+        let id = submission.id_of(&self.0.backend, &draft.subject, schema);
+        let id = id.await?;
+        Ok(draft.with_id(id))
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.0.limits
+    }
+
+    /// From the cache, or from a fetch that all who ask meanwhile share.
+    pub(crate) async fn schema(&self, id: Id) -> Result<Fetched, Error> {
+        let fetch = {
+            let mut schemas = self.0.schemas.lock();
+            if let Some(schema) = schemas.known.get(&id) {
+                return Ok(Arc::clone(schema));
+            }
+            let shared = schemas.on_their_way.get(&id).and_then(WeakShared::upgrade);
+            shared.unwrap_or_else(|| self.begin_fetch(id, &mut schemas))
+        };
+        fetch.await
+    }
+
+    fn begin_fetch(&self, id: Id, schemas: &mut Schemas) -> Shared<Fetch> {
+        let fetch = Arc::clone(&self.0).fetch(id).boxed().shared();
+        let fetches = &mut schemas.on_their_way;
+        fetches.retain(|_, fetch| fetch.upgrade().is_some());
+        fetches.extend(fetch.downgrade().map(|fetch| (id, fetch)));
+        fetch
+    }
+}
+
+impl Inner {
+    async fn fetch(self: Arc<Self>, id: Id) -> Result<Fetched, Error> {
+        let loaded = match id {
+            // Confluent's registry answers this as it does a wrong URL.
+            Id::Number(..0) => Err(Refusal::Missing(api::UNKNOWN_ID.to_owned())),
+            _ => load::load(&self, Request::Schema(id)).await,
+        };
+        let fetched = match loaded {
+            Ok(schema) => Ok(Arc::new(Parsed::new(&schema))),
+            // That cannot change, and finding it out again would be a long download.
+            Err(Refusal::OverLimit(cause)) => Ok(Arc::new(Err(cause))),
+            Err(refusal) => Err(refusal.or(|cause| id.fault(cause))),
+        };
+        let mut schemas = self.schemas.lock();
+        schemas.on_their_way.remove(&id);
+        if let Ok(schema) = &fetched {
+            schemas.known.insert(id, Arc::clone(schema));
+        }
+        fetched
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.backend {
+            Backend::Http(http) => f.debug_tuple("Registry").field(http).finish(),
+            Backend::Memory(_) => f.write_str("Registry(in memory)"),
+        }
+    }
+}

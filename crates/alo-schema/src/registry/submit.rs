@@ -1,0 +1,87 @@
+//! Finds the id of a user's schema.
+
+use alo::Error;
+
+use super::api::{Backend, Document, Link, Refusal, Request};
+use crate::schema::{Reference, Schema};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Submission {
+    LookUp,
+    Register,
+}
+
+impl Submission {
+    pub(super) async fn id_of(
+        self,
+        backend: &Backend,
+        subject: &str,
+        schema: &Schema,
+    ) -> Result<i32, Error> {
+        let mut versions = Vec::new();
+        for reference in schema.dependencies() {
+            let document = document(&reference.schema, &versions);
+            let version = self.version(backend, &reference.subject, &document).await;
+            let version = version.map_err(|refusal| explain(refusal, &reference.subject))?;
+            versions.push((reference, version));
+        }
+        let id = self
+            .id(backend, subject, &document(schema, &versions))
+            .await;
+        id.map_err(|refusal| explain(refusal, subject))
+    }
+
+    async fn id(
+        self,
+        backend: &Backend,
+        subject: &str,
+        document: &Document,
+    ) -> Result<i32, Refusal> {
+        let request = match self {
+            Self::LookUp => Request::LookUp(subject, document),
+            Self::Register => Request::Register(subject, document),
+        };
+        let answer = backend.ask(request).await?;
+        answer.id.ok_or_else(|| Refusal::lacks("id"))
+    }
+
+    /// Only a look-up tells the version.
+    async fn version(
+        self,
+        backend: &Backend,
+        subject: &str,
+        document: &Document,
+    ) -> Result<i32, Refusal> {
+        if self == Self::Register {
+            self.id(backend, subject, document).await?;
+        }
+        let answer = backend.ask(Request::LookUp(subject, document)).await?;
+        answer.version.ok_or_else(|| Refusal::lacks("version"))
+    }
+}
+
+/// `versions` has each of the schema's references.
+fn document(schema: &Schema, versions: &[(&Reference, i32)]) -> Document {
+    let link = |reference: &Reference| {
+        let (_, version) = versions.iter().find(|(known, _)| known.is(reference))?;
+        Some(Link {
+            name: reference.name.clone(),
+            subject: reference.subject.clone(),
+            version: *version,
+        })
+    };
+    let links = Vec::from_iter(schema.references.iter().filter_map(link));
+    Document {
+        schema: Some(schema.text.to_string()),
+        schema_type: schema.language.schema_type().map(str::to_owned),
+        references: (!links.is_empty()).then_some(links),
+    }
+}
+
+fn explain(refusal: Refusal, subject: &str) -> Error {
+    let advice = match refusal {
+        Refusal::Missing(_) => "; register this schema there, or call `Registry::register`",
+        _ => "",
+    };
+    refusal.or(|cause| Error::config(format!("subject {subject:?}: {cause}{advice}")))
+}

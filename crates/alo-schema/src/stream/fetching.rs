@@ -1,0 +1,72 @@
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use alo::{Control, Error, ErrorKind, Watch};
+use futures::FutureExt;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::frame::Id;
+use crate::registry::{Fetched, Registry};
+
+/// How long a stop waits for a schema: enough for a registry that works.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// A pipeline's wait for one schema.
+///
+/// The request runs in a task, since back-pressure may keep the operator from being polled for
+/// longer than a request may take.
+pub(super) struct Fetching {
+    pub(super) id: Id,
+    task: JoinHandle<Result<Fetched, Error>>,
+    control: Control,
+    changes: Watch,
+    grace: Option<Pin<Box<Sleep>>>,
+}
+
+impl Fetching {
+    pub(super) fn start(registry: &Registry, id: Id, control: Control) -> Self {
+        let (registry, shown) = (registry.clone(), control.wait_guard("schema registry"));
+        Self {
+            id,
+            task: tokio::spawn(async move {
+                let _shown = shown;
+                registry.schema(id).await
+            }),
+            changes: Watch::new().lifecycle(&control).revocations(&control),
+            control,
+            grace: None,
+        }
+    }
+
+    /// `None` if the pipeline is stopping and can wait no longer. A revocation wakes the task too.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Fetched, Error>>> {
+        if let Poll::Ready(ended) = self.task.poll_unpin(cx) {
+            // The message is not at fault.
+            let died = |cause| Err(Error::wrap(ErrorKind::Panic, alo::fatal(cause)));
+            return Poll::Ready(Some(ended.unwrap_or_else(died)));
+        }
+        if self.changes.has_changed(cx) {
+            // The caller looked at its message before this change.
+            cx.waker().wake_by_ref();
+        }
+        if self.grace.is_none()
+            && let Some(drain) = self.control.drain()
+        {
+            let now = Instant::now();
+            let left = drain.cut_off().saturating_duration_since(now);
+            self.grace = Some(Box::pin(sleep_until(now + GRACE.min(left / 2))));
+        }
+        match &mut self.grace {
+            Some(grace) => grace.poll_unpin(cx).map(|()| None),
+            None => Poll::Pending,
+        }
+    }
+}
+
+impl Drop for Fetching {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
