@@ -7,7 +7,13 @@ use std::process::Command;
 use alo_tests::{Child, PATIENCE, PrivateKafka, TestRecord, eventually};
 
 const URL: &str = "URL-OF-THIS-REPOSITORY";
-const CRATES: [&str; 4] = ["alo", "alo-kafka", "alo-rabbitmq", "alo-decorators"];
+const CRATES: [&str; 5] = [
+    "alo",
+    "alo-kafka",
+    "alo-rabbitmq",
+    "alo-decorators",
+    "alo-schema",
+];
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

@@ -26,7 +26,7 @@
 //! orders
 //!     .source()
 //!     .decode(&registry, Format::<Order>::avro())
-//!     .inspect(|order| assert_eq!(order.id, 7))
+//!     .map(|order| assert_eq!(order.id, 7))
 //!     .run()
 //!     .await?;
 //! assert_eq!(orders.acked().len(), 1);
@@ -38,6 +38,8 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(any(feature = "avro", feature = "protobuf"))]
+mod allowance;
 #[cfg(feature = "avro")]
 mod avro;
 mod cache;

@@ -9,11 +9,14 @@ use super::de::Datum;
 use super::fault::Fault;
 use super::graph::{Field, Graph, Source, TypeId};
 use super::input::Input;
+use crate::allowance::MAP_BYTES;
 
 pub(super) struct Fields<'a, 'de> {
     graph: &'de Graph,
     left: &'de [Field],
     input: &'a mut Input<'de>,
+    /// What is still to pay for the map, if the record is read as one.
+    unpaid: usize,
 }
 
 impl<'de> Fields<'_, 'de> {
@@ -25,7 +28,12 @@ impl<'de> Fields<'_, 'de> {
         visit: impl FnOnce(&mut Fields<'_, 'de>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         input.nested(|input| {
-            let mut fields = Fields { graph, left, input };
+            let mut fields = Fields {
+                graph,
+                left,
+                input,
+                unpaid: MAP_BYTES,
+            };
             let value = visit(&mut fields)?;
             match fields.next()? {
                 None => Ok(value),
@@ -63,7 +71,8 @@ impl<'de> MapAccess<'de> for Fields<'_, 'de> {
         };
         // A struct's key is an index, and a map's a copy of the name.
         if size_of::<K::Value>() > 2 {
-            self.input.spend(size_of::<K::Value>() + field.name.len())?;
+            let key = size_of::<K::Value>() + field.name.len();
+            self.input.spend(key + std::mem::take(&mut self.unpaid))?;
         }
         seed.deserialize(BorrowedStrDeserializer::new(&field.name))
             .map(Some)
@@ -97,6 +106,8 @@ pub(super) struct Items<'a, 'de> {
     input: &'a mut Input<'de>,
     /// 0 only at the end.
     left_in_block: u64,
+    /// What is still to pay for the map, if it is one.
+    unpaid: usize,
 }
 
 impl<'de> Items<'_, 'de> {
@@ -114,6 +125,7 @@ impl<'de> Items<'_, 'de> {
                 of,
                 input,
                 left_in_block,
+                unpaid: MAP_BYTES,
             };
             let value = visit(&mut items)?;
             match items.left_in_block {
@@ -169,7 +181,8 @@ impl<'de> MapAccess<'de> for Items<'_, 'de> {
         if self.left_in_block == 0 {
             return Ok(None);
         }
-        self.input.spend_on::<K::Value>()?;
+        self.input
+            .spend(size_of::<K::Value>() + std::mem::take(&mut self.unpaid))?;
         seed.deserialize(Datum::map_key(self.graph, self.input))
             .map(Some)
     }

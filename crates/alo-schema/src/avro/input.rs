@@ -1,6 +1,7 @@
 //! The bytes that are left of a body, and what may still be made of them.
 
 use super::fault::Fault;
+use crate::allowance::Allowance;
 use crate::varint;
 
 /// Records, arrays and maps within each other.
@@ -8,29 +9,24 @@ const MAX_DEPTH: u32 = 128;
 
 pub(super) struct Input<'a> {
     pub(super) rest: &'a [u8],
-    /// The bytes that the values may still take. Types such as `null` take none of the body, so the
-    /// body's length bounds neither memory nor time.
-    allowance: usize,
+    /// Types such as `null` take none of the body, so its length bounds neither memory nor time.
+    allowance: Allowance,
     depth: u32,
 }
 
 impl<'a> Input<'a> {
     #[inline]
     pub(super) fn new(body: &'a [u8], max_payload_bytes: usize) -> Self {
-        let by_size = body.len().saturating_mul(1_024).saturating_add(1 << 20);
         Self {
             rest: body,
-            allowance: by_size.min(max_payload_bytes.saturating_mul(8)),
+            allowance: Allowance::new(body, max_payload_bytes),
             depth: 0,
         }
     }
 
     #[inline]
     pub(super) fn spend(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.allowance = self.allowance.checked_sub(bytes).ok_or_else(|| {
-            Fault::new("the values would take more memory than `max_payload_bytes` allows")
-        })?;
-        Ok(())
+        self.allowance.spend(bytes).map_err(Fault::new)
     }
 
     /// Pays for one more `T`.

@@ -92,6 +92,20 @@ async fn protobuf_tells_a_tombstone_from_a_default_value() {
     assert_refused(tombstone().protobuf::<u32>(), "`protobuf_record`").await;
 }
 
+#[cfg(all(feature = "json", feature = "prost"))]
+#[tokio::test(start_paused = true)]
+async fn a_schema_registrys_record_is_called_that() {
+    let advice = "a schema registry's record, with the schema id 258, which the alo-schema crate";
+    let framed = || source(b"\0\0\0\x01\x027");
+    assert_refused(framed().json::<u8>(), advice).await;
+    assert_refused(framed().json_record::<u8>(), advice).await;
+    assert_refused(framed().protobuf_with_record::<u32>(), advice).await;
+    let by_header = TestMessage::new("\x06").with_header("__value_schema_id", "");
+    assert_refused(Topic::of([by_header]).source().json::<u8>(), "alo-schema").await;
+    let plain = failure(source(b"{plain").json::<u8>()).await;
+    assert!(!plain.to_string().contains("registry"), "{plain}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_form_without_an_option_keeps_the_record_and_refuses_a_tombstone() {
     let topic = Topic::of([TestMessage::new("").with_key("k")]);

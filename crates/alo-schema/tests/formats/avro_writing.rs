@@ -1,0 +1,71 @@
+//! What is particular to writing: `avro_types` has each type's bytes.
+
+use crate::support::*;
+
+#[test]
+fn fields_may_come_in_any_order_and_those_left_out_get_their_defaults() {
+    #[derive(Serialize)]
+    struct Row {
+        d: i32,
+        a: i32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        c: Option<i32>,
+    }
+    let fields = json!([
+        ["a", "int"],
+        ["b", "int", 2],
+        ["c", ["int", "null"]],
+        ["d", "int"]
+    ]);
+    let body = Written::with(&record("R", fields)).body(&Row {
+        d: 4,
+        a: 1,
+        c: None,
+    });
+    assert_eq!(body.unwrap(), [2, 4, 2, 8]);
+}
+
+#[test]
+fn a_value_that_does_not_fit_is_refused_with_its_field() {
+    let inner = record("Inner", json!([["n", "int"]]));
+    let written = Written::with(&record("R", json!([["inner", ["null", inner]]])));
+    for (inner, cause) in [
+        (
+            json!({"n": "1"}),
+            "in `inner.n`: expected `int`, and found a string",
+        ),
+        (json!({"n": 1_u64 << 31}), "found the number 2147483648"),
+        (json!({"n": 1.5}), "found the number 1.5"),
+        (json!({"n": null}), "found null"),
+        (json!({}), "in `inner.n`: it is missing"),
+        (json!({"n": 1, "m": 2}), "no field `m`"),
+        (json!(true), "none of `null`, `Inner`"),
+    ] {
+        assert_permanent(written.body(&json!({"inner": inner})), cause);
+    }
+}
+
+#[test]
+fn a_branch_of_the_values_own_type_comes_first() {
+    let written = Written::with(&json!(["double", "long", "int", "bytes", "string"]));
+    assert_eq!(written.body(&1_i32).unwrap(), [4, 2]);
+    assert_eq!(written.body(&1_i64).unwrap(), [2, 2]);
+    assert_eq!(written.body(&"a").unwrap(), b"\x08\x02a");
+}
+
+#[test]
+fn a_value_never_becomes_another_record_by_chance() {
+    #[derive(Serialize)]
+    struct Cancelled<T> {
+        id: T,
+    }
+    let paid = record("Paid", json!([["id", ["int", "string"]]]));
+    let written = Written::with(&json!([paid, record("Cancelled", json!([["id", "int"]]))]));
+    assert_eq!(written.body(&Cancelled { id: 1 }).unwrap(), [2, 2]);
+    assert_permanent(written.body(&Cancelled { id: "a" }), "expected `int`");
+    assert_permanent(
+        written.body(&json!({"id": 1})),
+        "fits both `Paid` and `Cancelled`",
+    );
+    assert_eq!(written.body(&json!({"id": "a"})).unwrap(), b"\0\x02\x02a");
+}

@@ -1,0 +1,10 @@
+//! The formats and the operators, on the in-memory registry.
+
+mod avro_bounds;
+mod avro_resolution;
+mod avro_types;
+mod avro_writing;
+mod fuzz;
+mod operators;
+mod support;
+mod writers;
