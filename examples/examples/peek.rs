@@ -1,16 +1,19 @@
 //! Prints a topic's records between two times, one line of JSON each, and ends.
 //!
 //! It joins no group, and fetches little more than it prints and the records of `--look-ahead`.
+//! With `--registry`, a key or value of a schema registry's Avro or JSON is printed as JSON.
 
 use std::time::SystemTime;
 
 use alo::window::{Epoch, parse_time};
-use alo::{AloStream, Message};
+use alo::{AloStream, Error, Message};
 use alo_examples::{lossy, print_lines};
-use alo_kafka::{Kafka, Point};
+use alo_kafka::{Kafka, Point, Record};
+use alo_schema::{Format, Reader, Registry};
 use anyhow::{Context, Result};
 use clap::Parser;
 use serde::Serialize;
+use serde_json::Value;
 
 #[derive(Parser)]
 #[command(
@@ -37,6 +40,10 @@ struct Args {
     /// A client setting, such as security.protocol=SSL. It can be given several times.
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// A schema registry, with whose schemas Avro and JSON keys and values are printed as JSON.
+    /// Put USER:PASSWORD@ before its host to sign in.
+    #[arg(long, value_name = "URL")]
+    registry: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -44,8 +51,57 @@ struct Line {
     partition: i32,
     offset: i64,
     timestamp: Option<i64>,
-    key: Option<String>,
-    value: Option<String>,
+    key: Option<Value>,
+    value: Option<Value>,
+}
+
+impl Line {
+    fn as_text(record: Record) -> Self {
+        Self {
+            partition: record.partition(),
+            offset: record.offset(),
+            timestamp: record.timestamp(),
+            key: lossy(record.key()).map(Value::String),
+            value: lossy(record.payload()).map(Value::String),
+        }
+    }
+
+    async fn decoded(record: Record, schemas: Reader<Value>) -> Result<Self, Error> {
+        let (mut key, mut value) = (None, None);
+        if is_framed(record.key(), record.header("__key_schema_id")) {
+            key = or_warn(schemas.key(&record).await, "key", &record)?;
+        }
+        if is_framed(record.payload(), record.header("__value_schema_id")) {
+            value = or_warn(schemas.value(&record).await, "value", &record)?;
+        }
+        let text = Self::as_text(record);
+        Ok(Self {
+            key: key.or(text.key),
+            value: value.or(text.value),
+            ..text
+        })
+    }
+}
+
+/// A schema's id is in a header, or in the four bytes after a leading zero.
+fn is_framed(bytes: Option<&[u8]>, header: Option<&[u8]>) -> bool {
+    header.is_some() || matches!(bytes, Some([0, _, _, _, _, ..]))
+}
+
+/// A bad record is often the very one that is looked for, so only the registry's refusal is an error.
+fn or_warn(
+    decoded: Result<Option<Value>, Error>,
+    part: &str,
+    record: &Record,
+) -> Result<Option<Value>, Error> {
+    match decoded {
+        Err(error) if !error.is_fatal() => {
+            let place = record.origin();
+            eprintln!("warning: the {part} of {place} is printed as text: {error}");
+            Ok(None)
+        }
+        decoded => decoded,
+    }
 }
 
 fn time(text: &str) -> Result<SystemTime> {
@@ -70,6 +126,7 @@ fn time(text: &str) -> Result<SystemTime> {
 async fn main() -> Result<()> {
     alo_examples::init_logging();
     let args = Args::parse();
+    let registry = args.registry.map(Registry::new).transpose()?;
     let mut reader = Kafka::new(&args.brokers).reader().topic(args.topic);
     for setting in &args.set {
         let (key, value) = setting.split_once('=').context("--set takes KEY=VALUE")?;
@@ -81,12 +138,10 @@ async fn main() -> Result<()> {
         .look_ahead(args.look_ahead)
         .connect()
         .await?;
-    print_lines(records.map(|record| Line {
-        partition: record.partition(),
-        offset: record.offset(),
-        timestamp: record.timestamp(),
-        key: lossy(record.key()),
-        value: lossy(record.payload()),
-    }))
-    .await
+    let Some(registry) = registry else {
+        return print_lines(records.map(Line::as_text)).await;
+    };
+    let schemas = registry.reader(Format::generic());
+    let line = move |record| Line::decoded(record, schemas.clone());
+    print_lines(records.process_ordered(1, line)).await
 }
