@@ -5,6 +5,7 @@
 //! which the pipeline under test is running.
 
 mod amqp;
+mod confluent;
 mod groups;
 mod kafka;
 #[cfg(doctest)]
@@ -18,6 +19,7 @@ use std::time::Duration;
 use futures::FutureExt;
 
 pub use amqp::RabbitWitness;
+pub use confluent::Confluent;
 pub use groups::{Committed, Member};
 pub use kafka::{KafkaWitness, SASL_PASSWORD, SASL_USER};
 pub use private::{PrivateKafka, PrivateRabbit, rabbitmqctl};

@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     ffi::OsStr,
+    mem::ManuallyDrop,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -168,6 +169,12 @@ impl PrivateRabbit {
     pub async fn ctl(&self, args: &[&str]) -> String {
         run("rabbitmq", &self.0.dir, &[&["ctl"], args].concat()).await
     }
+}
+
+/// Starts a schema registry that lives until tests/run cleans its folder, and gives its exports.
+pub(crate) async fn lasting_registry() -> HashMap<String, String> {
+    let mut broker = ManuallyDrop::new(Broker::up("registry", &["up"]).await);
+    std::mem::take(&mut broker.exports)
 }
 
 /// Runs `rabbitmqctl` on the shared server. Faults belong on a [`PrivateRabbit`].

@@ -85,6 +85,8 @@ class Codec:
     strategy: Literal["topic", "record", "topic_record"] = "topic"
     auto_register: bool = True
     """If false, a writer only looks its schema up."""
+    client: Literal["aided", "stock", "none"] = "aided"
+    """To read Protobuf: the `Registry` below, Confluent's client as it is, or no client."""
 
     def schema_argument(self) -> sr.Schema | str | None:
         """Bare text where that will do, since only then is a primitive such as "string" taken."""
@@ -195,6 +197,8 @@ class Peer:
     def __init__(self, kafka: str, registry: str) -> None:
         self._kafka = {"bootstrap.servers": kafka}
         self._registry = Registry({"url": registry})
+        stock = sr.SchemaRegistryClient({"url": registry})
+        self._clients = {"aided": self._registry, "stock": stock, "none": None}
 
     def register(
         self, subject: str, format: Format, schema: str, references: Sequence[Reference] = ()
@@ -203,6 +207,14 @@ class Peer:
         text = as_schema(format, schema, references)
         schema_id = self._registry.register_schema(subject, text)
         return {"id": schema_id, "version": self._registry.lookup_schema(subject, text).version}
+
+    def require(self, subject: str, compatibility: str) -> Json:
+        """Sets a subject's compatibility level, such as "BACKWARD"."""
+        return self._registry.set_compatibility(subject, compatibility)
+
+    def subjects(self, containing: str) -> Json:
+        """Gives the subjects that have `containing` in their names, sorted."""
+        return sorted(subject for subject in self._registry.get_subjects() if containing in subject)
 
     def produce(self, topic: str, records: list[Json], value: Json, key: Json = None) -> Json:
         """Writes records, each {"key", "value"}, to partition 0 of a topic that exists.
@@ -290,7 +302,7 @@ class Peer:
                 plain = JSONDeserializer(codec.schema_argument(), None, self._registry, conf)
                 read = lambda data: plain(data, context)
             case "protobuf":
-                protobuf = ProtobufDeserializer(codec.message_class(), conf, self._registry)
+                protobuf = ProtobufDeserializer(codec.message_class(), conf, self._clients[codec.client])
                 read = lambda data: json_format.MessageToDict(
                     protobuf(data, context), preserving_proto_field_name=True
                 )
@@ -303,6 +315,8 @@ def main() -> None:
     peer = Peer(os.environ["ALO_KAFKA"], os.environ["ALO_REGISTRY"])
     steps: dict[str, Callable[..., Json]] = {
         "register": peer.register,
+        "require": peer.require,
+        "subjects": peer.subjects,
         "produce": peer.produce,
         "consume": peer.consume,
     }
