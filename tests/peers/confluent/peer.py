@@ -17,6 +17,7 @@ import base64
 import json
 import os
 import sys
+import sysconfig
 import tempfile
 import time
 import uuid
@@ -118,7 +119,8 @@ def compile_proto(text: str, imports: dict[str, str]) -> list[descriptor_pb2.Fil
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(source, encoding="utf-8")
         output = Path(folder, "descriptors")
-        paths = [f"-I{folder}", f"-I{files('grpc_tools') / '_proto'}"]
+        # google/protobuf comes with protoc, and google/type with googleapis-common-protos.
+        paths = [f"-I{folder}", f"-I{files('grpc_tools') / '_proto'}", f"-I{sysconfig.get_path('purelib')}"]
         if protoc.main(["protoc", *paths, "--include_imports", f"-o{output}", MAIN_PROTO]):
             raise ValueError("protoc refused the schema; its message is above")
         compiled = list(descriptor_pb2.FileDescriptorSet.FromString(output.read_bytes()).file)

@@ -284,8 +284,8 @@ async fn python_reads_what_we_write() {
     assert_eq!(scene.read(&all, Format::generic()).await, generic_samples());
 }
 
-/// Confluent's own registry turns a descriptor into such a text, and the records still have the
-/// descriptor's indexes.
+/// Some registries turn a descriptor into such a text, and the records still have the descriptor's
+/// indexes.
 #[tokio::test]
 #[ignore = "needs Kafka and a schema registry"]
 async fn a_map_entry_that_the_text_spells_out_has_an_index() {
@@ -316,4 +316,55 @@ async fn a_map_entry_that_the_text_spells_out_has_an_index() {
     );
     let expected = [json!({"item_name": "tea"}), json!({"counts": {"tea": 2}})];
     assert_eq!(scene.read(&topic, Format::generic()).await, expected);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka and a schema registry"]
+async fn imports_that_confluents_serializers_never_register_are_known() {
+    let scene = Scene::new().await;
+    let [topic] = scene.topics(["built-in"]).await;
+    let google = "calendar_period color date datetime dayofweek decimal expr fraction interval \
+                  latlng localized_text money month phone_number postal_address quaternion timeofday";
+    let import = |name| format!(r#"import "google/type/{name}.proto";"#);
+    let google = String::from_iter(google.split(' ').map(import));
+    let schema = format!(
+        r#"syntax = "proto3"; package NS; {google}
+        import "confluent/meta.proto";
+        import "confluent/type/decimal.proto";
+        message Bill {{
+            google.type.Date due = 1 [(confluent.field_meta).tags = "PII"];
+            google.type.Money total = 2;
+            google.type.DayOfWeek day = 3;
+            confluent.type.Decimal rate = 4;
+        }}"#
+    );
+    let imports = json!({
+        "confluent/meta.proto": r#"syntax = "proto3"; package confluent;
+            import "google/protobuf/descriptor.proto";
+            message Meta { repeated string tags = 3; }
+            extend google.protobuf.FieldOptions { Meta field_meta = 1088; }"#,
+        "confluent/type/decimal.proto": r#"syntax = "proto3"; package confluent.type;
+            message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }"#,
+    });
+    let bill = [json!({
+        "due": {"year": 2024, "month": 5, "day": 1},
+        "total": {"currency_code": "EUR", "units": 3, "nanos": 4},
+        "day": "SUNDAY",
+        "rate": {"value": "AQ==", "precision": 2, "scale": 1},
+    })];
+    let codec = json!({"format": "protobuf", "schema": schema, "imports": imports});
+    let results = scene
+        .python([produce(&topic, codec, &bill), subjects()])
+        .await;
+    assert_eq!(results[1], json!([format!("{topic}-value")]));
+    assert_eq!(scene.read(&topic, Format::generic()).await, bill);
+
+    // A text has its options by name, where a descriptor has them by number.
+    let schema = Schema::protobuf(scene.own(&schema));
+    let pythons = scene.witness.read(&topic).await.remove(0).payload.unwrap();
+    let registry = alo_schema::Registry::in_memory();
+    let writer = registry.register(Subject::record(), &schema).await.unwrap();
+    let message = alo::testing::TestMessage::new(framed(writer.id(), &pythons[5..]));
+    let read = registry.reader(Format::generic()).value(&message).await;
+    assert_eq!(read.unwrap().as_slice(), bill);
 }
