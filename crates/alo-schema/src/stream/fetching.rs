@@ -2,7 +2,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use alo::{Control, Error, ErrorKind, Watch};
+use alo::{Control, Error, ErrorKind, WaitGuard, Watch};
 use futures::FutureExt;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -12,6 +12,10 @@ use crate::registry::{Fetched, Registry};
 
 /// How long a stop waits for a schema: enough for a registry that works.
 const GRACE: Duration = Duration::from_secs(1);
+
+pub(super) fn wait_guard(control: &Control) -> WaitGuard {
+    control.wait_guard("schema registry")
+}
 
 /// A pipeline's wait for one schema.
 ///
@@ -27,7 +31,7 @@ pub(super) struct Fetching {
 
 impl Fetching {
     pub(super) fn start(registry: &Registry, id: Id, control: Control) -> Self {
-        let (registry, shown) = (registry.clone(), control.wait_guard("schema registry"));
+        let (registry, shown) = (registry.clone(), wait_guard(&control));
         Self {
             id,
             task: tokio::spawn(async move {
