@@ -7,6 +7,7 @@ use alo::{Error, ErrorKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Response, StatusCode};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Http;
@@ -85,6 +86,11 @@ impl<'a> Call<'a> {
             body: body.map_err(|cause| Refusal::Invalid(cause.to_string()))?,
         })
     }
+
+    /// Whether a refusal may nack a message.
+    pub(super) fn is_for_a_message(&self) -> bool {
+        matches!(self.request, Request::Schema(_) | Request::Version(..))
+    }
 }
 
 fn path_of(subject: &str) -> Result<String, Refusal> {
@@ -122,21 +128,26 @@ impl Http {
         if let Some(authorization) = &authorization {
             request = request.header(AUTHORIZATION, authorization.header.clone());
         }
-        let broken = |cause| broken(server, cause);
-        let mut response = request.send().await.map_err(broken)?;
+        let response = request.send().await;
+        let mut response = response.map_err(|cause| broken(server, cause))?;
         let status = response.status();
         if !status.is_success() {
-            // The status says enough if the body does not arrive.
-            let body = read(&mut response, MAX_REASON_BYTES).await;
-            let body = body.ok().flatten().unwrap_or_default();
+            let body = match read(server, &mut response, MAX_REASON_BYTES).await {
+                // Only its body tells an unknown id from a wrong URL. Any other status says enough.
+                Err(failure) if status == StatusCode::NOT_FOUND => return Err(failure),
+                body => body.unwrap_or_default(),
+            };
             let reason = Reason::new(&body, authorization.as_ref());
             return Err(reason.failure(server, call, &response));
         }
         // JSON's escapes can make a text six times as long.
-        let max_bytes = self.max_schema_bytes.saturating_mul(6);
-        let body = read(&mut response, max_bytes.saturating_add(64 << 10)).await;
-        let too_large = Refusal::over("max_schema_bytes", self.max_schema_bytes);
-        let body = body.map_err(broken)?.ok_or(Failure::Refused(too_large))?;
+        let max_bytes = (self.max_schema_bytes.saturating_mul(6)).saturating_add(64 << 10);
+        let body = read(server, &mut response, max_bytes).await?;
+        // A web page is a wrong URL's at any size, and must nack nothing.
+        if body.len() > max_bytes && begins_an_object(&body) {
+            let too_large = Refusal::over("max_schema_bytes", self.max_schema_bytes);
+            return Err(Failure::Refused(too_large));
+        }
         serde_json::from_slice(&body).map_err(|_| {
             let url = &server.url;
             Failure::fatal(format!(
@@ -161,30 +172,47 @@ async fn authorization(server: &Server) -> Result<Option<Authorization>, Failure
     Ok(Some(authorization))
 }
 
-/// `None` if the body is over `max_bytes`.
-async fn read(response: &mut Response, max_bytes: usize) -> reqwest::Result<Option<Vec<u8>>> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > max_bytes {
-            return Ok(None);
-        }
+/// The body, or as much of it as shows that it is over `max_bytes`.
+async fn read(
+    server: &Server,
+    response: &mut Response,
+    max_bytes: usize,
+) -> Result<Vec<u8>, Failure> {
+    let (mut body, has_length) = (Vec::new(), response.content_length().is_some());
+    while let Some(chunk) = (response.chunk().await).map_err(|cause| broken(server, cause))? {
         body.extend_from_slice(&chunk);
+        if body.len() > max_bytes {
+            return Ok(body);
+        }
     }
-    Ok(Some(body))
+    // With no length, a connection that breaks looks like the end of the body.
+    let is_unfinished = || serde_json::from_slice::<IgnoredAny>(&body).is_err_and(|it| it.is_eof());
+    if !has_length && begins_an_object(&body) && is_unfinished() {
+        let cause = format!("the answer of {} was cut short", server.url);
+        return Err(Failure::outage(cause));
+    }
+    Ok(body)
+}
+
+fn begins_an_object(body: &[u8]) -> bool {
+    body.trim_ascii_start().starts_with(b"{")
 }
 
 fn broken(server: &Server, error: reqwest::Error) -> Failure {
     let (is_unsendable, error) = (error.is_builder(), error.without_url());
     let causes = std::iter::successors(Some(&error as &dyn StdError), |&error| error.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    let text = format!("the schema registry at {}: {cause}", server.url);
-    // No TLS library's error has a type for this that reqwest passes on.
-    if cause.contains("certificate") {
-        Failure::fatal(format!("{text}; check its name, and the CA in `ca_pem`"))
-    } else if is_unsendable {
-        Failure::Refused(Refusal::Invalid(text))
-    } else {
-        Failure::outage(text)
+    let causes = Vec::from_iter(causes.map(ToString::to_string));
+    let at = format!("the schema registry at {}", server.url);
+    // No TLS library's error has a type for this that reqwest passes on. The outermost that speaks
+    // of it says what is wrong with the certificate.
+    if let Some(cause) = causes.iter().find(|cause| cause.contains("certificate")) {
+        let advice = "check its name, and the CA in `ca_pem`";
+        return Failure::fatal(format!("{at}: {cause}; {advice}"));
+    }
+    let text = format!("{at}: {}", causes.last().map_or("", String::as_str));
+    match is_unsendable {
+        true => Failure::Refused(Refusal::Invalid(text)),
+        false => Failure::outage(text),
     }
 }
 

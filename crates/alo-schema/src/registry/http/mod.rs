@@ -94,6 +94,12 @@ impl Http {
             }
         }
         Err(match refusal {
+            // A server that is down may be the only one that has it yet, and a nack is for good.
+            Some(Refusal::Missing(cause)) if call.is_for_a_message() && !outages.is_empty() => {
+                let mut outage = Outage::of_all(&outages);
+                outage.cause += &format!("; at another URL, {cause}");
+                Failure::Outage(outage)
+            }
             Some(refusal) => Failure::Refused(refusal),
             None => Failure::Outage(Outage::of_all(&outages)),
         })
