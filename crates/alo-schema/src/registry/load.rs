@@ -18,7 +18,14 @@ pub(super) async fn load(registry: &Inner, request: Request<'_>) -> Result<Schem
         references: 0,
         loaded: HashMap::default(),
     };
-    loading.schema(request, 0).await
+    Ok(loading.schema(request, 0).await?.schema)
+}
+
+#[derive(Clone)]
+struct Loaded {
+    schema: Schema,
+    /// How many references follow each other from here, at most.
+    height: usize,
 }
 
 struct Loading<'a> {
@@ -27,7 +34,7 @@ struct Loading<'a> {
     references: usize,
     /// By subject and version. It is not kept for the next schema, since a subject that was deleted
     /// counts its versions from 1 again.
-    loaded: HashMap<(String, i32), Schema>,
+    loaded: HashMap<(String, i32), Loaded>,
 }
 
 impl Loading<'_> {
@@ -35,7 +42,7 @@ impl Loading<'_> {
         &'a mut self,
         request: Request<'a>,
         depth: usize,
-    ) -> BoxFuture<'a, Result<Schema, Refusal>> {
+    ) -> BoxFuture<'a, Result<Loaded, Refusal>> {
         async move {
             let document = self.registry.backend.ask(request).await?.document;
             let text = document.schema.ok_or_else(|| Refusal::lacks("schema"))?;
@@ -47,45 +54,46 @@ impl Loading<'_> {
                 return Err(Refusal::over("max_schema_bytes", max_bytes));
             }
             let mut schema = Schema::new(Language::of(document.schema_type.as_deref())?, &text);
-            let mut references = Vec::new();
+            let (mut references, mut height) = (Vec::new(), 0);
             for link in links {
-                references.push(self.reference(link, depth + 1).await?);
+                let loaded = self.referred(&link, depth + 1).await?;
+                height = height.max(loaded.height + 1);
+                references.push(Reference {
+                    name: link.name,
+                    subject: link.subject,
+                    schema: loaded.schema,
+                });
             }
             schema.references = references.into();
-            Ok(schema)
+            Ok(Loaded { schema, height })
         }
         .boxed()
     }
 
-    async fn reference(&mut self, link: Link, depth: usize) -> Result<Reference, Refusal> {
+    async fn referred(&mut self, link: &Link, depth: usize) -> Result<Loaded, Refusal> {
         self.references += 1;
         if self.references > MAX_REFERENCES {
             let cause = format!("the schema has more than {MAX_REFERENCES} references in all");
             return Err(Refusal::OverLimit(cause));
         }
+        let key = (link.subject.clone(), link.version);
+        let known = self.loaded.get(&key);
         let max_depth = self.registry.limits.reference_depth;
-        if depth > max_depth {
+        if depth + known.map_or(0, |known| known.height) > max_depth {
             return Err(Refusal::over("max_reference_depth", max_depth));
         }
-        let key = (link.subject, link.version);
-        let schema = match self.loaded.get(&key) {
-            Some(schema) => schema.clone(),
-            None => {
-                let schema = self.schema(Request::Version(&key.0, key.1), depth).await;
-                schema.map_err(|refusal| match refusal {
-                    Refusal::Missing(cause) => Refusal::Missing(format!(
-                        "it refers to version {} of the subject {:?}: {cause}",
-                        key.1, key.0
-                    )),
-                    other => other,
-                })?
-            }
-        };
-        self.loaded.insert(key.clone(), schema.clone());
-        Ok(Reference {
-            name: link.name,
-            subject: key.0,
-            schema,
-        })
+        if let Some(known) = known {
+            return Ok(known.clone());
+        }
+        let loaded = self.schema(Request::Version(&key.0, key.1), depth).await;
+        let loaded = loaded.map_err(|refusal| match refusal {
+            Refusal::Missing(cause) => Refusal::Missing(format!(
+                "it refers to version {} of the subject {:?}: {cause}",
+                link.version, link.subject
+            )),
+            other => other,
+        })?;
+        self.loaded.insert(key, loaded.clone());
+        Ok(loaded)
     }
 }
