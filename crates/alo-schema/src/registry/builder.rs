@@ -38,6 +38,9 @@ pub struct RegistryBuilder {
 impl RegistryBuilder {
     /// The registry at `urls`: one URL, or several with commas between them, which are tried in
     /// turn. A URL may have a path, and a `user:password@` for basic authentication.
+    ///
+    /// One server may lag behind another, so an id counts as unknown only when all of them say so.
+    /// If some do and the rest are down, those are waited for.
     pub fn new(urls: impl AsRef<str>) -> Self {
         Self {
             urls: urls.as_ref().to_owned(),
@@ -66,8 +69,8 @@ impl RegistryBuilder {
     /// The keys of `basic.auth.` and `bearer.auth.` may have `schema.registry.` before them.
     ///
     /// # Errors
-    /// [`Config`](alo::ErrorKind::Config) if the file cannot be read, names no registry, or asks
-    /// for a client certificate.
+    /// [`Config`](alo::ErrorKind::Config) if the file cannot be read, names no registry, has one
+    /// of these values in quotes, or asks for a client certificate.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         properties::read(path.as_ref())
     }
@@ -208,6 +211,8 @@ impl RegistryBuilder {
 }
 
 pub(super) fn authorities(pem: &[u8]) -> Result<Vec<Certificate>, &'static str> {
+    // Editors on Windows begin a file with a byte order mark.
+    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
     let found = Certificate::from_pem_bundle(pem).ok();
     found.filter(|found| !found.is_empty()).ok_or(
         "expected the schema registry's CA as PEM, which `keytool -list -rfc` makes of a Java store",

@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use alo::BoxError;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
@@ -32,10 +34,17 @@ impl Credentials {
         match self {
             Self::Basic { user, password } => {
                 let pair = BASE64_STANDARD.encode(format!("{user}:{password}"));
-                Ok(Authorization::new("Basic", &pair, password)?)
+                // A token may stand in the user's place.
+                let secret = if password.is_empty() { user } else { password };
+                Ok(Authorization::new("Basic", &pair, secret)?)
             }
             Self::Bearer(token) => Ok(Authorization::bearer(token)?),
-            Self::BearerFrom(get) => Ok(Authorization::bearer(&get().await?)?),
+            Self::BearerFrom(get) => {
+                // A panic would poison the fetch, for all who share it.
+                let token = AssertUnwindSafe(async { get().await }).catch_unwind().await;
+                let token = token.map_err(|_| alo::fatal("`bearer_token_from` panicked"))?;
+                Ok(Authorization::bearer(&token?)?)
+            }
         }
     }
 }

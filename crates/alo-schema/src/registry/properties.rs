@@ -8,7 +8,7 @@ use alo::properties::{Entry, load, read_capped};
 use reqwest::header::HeaderValue;
 
 use super::builder::{RegistryBuilder, authorities};
-use super::credentials::Credentials;
+use super::credentials::{Authorization, Credentials};
 
 const PREFIX: &str = "schema.registry.";
 
@@ -44,6 +44,9 @@ pub(super) fn read(path: &Path) -> Result<RegistryBuilder, Error> {
             builder.headers.insert(header, value);
         }
     }
+    if let Some(entry) = file.taken.iter().find(|entry| is_quoted(entry.value())) {
+        return Err(file.fault(entry, "quotes count as part of the value: remove them"));
+    }
     for entry in file.ours.values() {
         tracing::warn!(
             setting = file.place(entry),
@@ -58,6 +61,7 @@ struct File<'a> {
     entries: &'a [Entry],
     /// The registry's keys that have not been read yet, without their prefix.
     ours: BTreeMap<&'a str, &'a Entry>,
+    taken: Vec<&'a Entry>,
 }
 
 impl<'a> File<'a> {
@@ -73,11 +77,14 @@ impl<'a> File<'a> {
             path,
             entries,
             ours,
+            taken: Vec::new(),
         }
     }
 
     fn take(&mut self, key: &str) -> Option<&'a Entry> {
-        self.ours.remove(key)
+        self.ours
+            .remove(key)
+            .inspect(|entry| self.taken.push(entry))
     }
 
     fn place(&self, entry: &Entry) -> String {
@@ -139,7 +146,11 @@ impl<'a> File<'a> {
                 Err(self.fault(source, cause))
             }
             (Some(source), None) => Err(self.fault(source, "it needs `bearer.auth.token`")),
-            (_, token) => Ok(token.map(|token| Credentials::Bearer(token.value().to_owned()))),
+            (_, Some(token)) => {
+                Authorization::bearer(token.value()).map_err(|cause| self.fault(token, cause))?;
+                Ok(Some(Credentials::Bearer(token.value().to_owned())))
+            }
+            (None, None) => Ok(None),
         }
     }
 
@@ -162,6 +173,11 @@ impl<'a> File<'a> {
         authorities(&pem).map_err(|cause| self.fault(entry, cause))?;
         Ok(Some(pem))
     }
+}
+
+fn is_quoted(value: &str) -> bool {
+    let is_within = |quote| value.starts_with(quote) && value.ends_with(quote);
+    is_within('"') || is_within('\'')
 }
 
 /// Continued lines are joined, and PEM needs its markers on lines of their own.
