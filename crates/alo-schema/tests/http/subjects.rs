@@ -1,0 +1,80 @@
+//! Requests that name a subject.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_subject_arrives_escaped() {
+    let (mock, schema) = (Mock::new(), Schema::avro(LONG));
+    let registry = mock.registry();
+    for (subject, escaped) in [
+        ("shop.orders_v2-value", "shop.orders_v2-value"),
+        ("a/b?c#d%e f", "a%2Fb%3Fc%23d%25e%20f"),
+        ("../config", "..%2Fconfig"),
+        ("%2e%2e", "%252e%252e"),
+        ("a\\b+c\n", "a%5Cb%2Bc%0A"),
+        ("größe-値", "gr%C3%B6%C3%9Fe-%E5%80%A4"),
+    ] {
+        let path = format!("/subjects/{escaped}");
+        mock.route(format!("POST {path}"), Reply::ok(json!({"id": 4})));
+        mock.route(format!("POST {path}/versions"), Reply::ok(json!({"id": 5})));
+        mock.route(format!("GET {path}/versions/latest"), Reply::avro(LONG));
+        let found = registry.look_up(Subject::named(subject), &schema).await;
+        let registered = registry.register(Subject::named(subject), &schema).await;
+        assert_eq!((found.unwrap().id(), registered.unwrap().id()), (4, 5));
+        assert_eq!(registry.latest(subject).await.unwrap().text(), LONG);
+    }
+}
+
+#[tokio::test]
+async fn a_subject_that_would_be_a_step_in_the_path_is_refused() {
+    let (mock, schema) = (Mock::new(), Schema::avro(LONG));
+    let registry = mock.registry();
+    for subject in ["", ".", ".."] {
+        let named = || Subject::named(subject);
+        for error in [
+            registry.look_up(named(), &schema).await.unwrap_err(),
+            registry.register(named(), &schema).await.unwrap_err(),
+            registry.latest(subject).await.unwrap_err(),
+        ] {
+            assert_eq!(error.kind(), ErrorKind::Config);
+            assert_says(error, &format!("{subject:?} cannot be a subject"));
+        }
+    }
+    assert!(mock.lines().is_empty());
+}
+
+#[tokio::test]
+async fn references_are_registered_first_and_sent_with_their_versions() {
+    let mock = Mock::new();
+    mock.route("POST /subjects/b/versions", Reply::ok(json!({"id": 4})));
+    mock.route("POST /subjects/b", Reply::ok(json!({"version": 3})));
+    mock.route("POST /subjects/a/versions", Reply::ok(json!({"id": 5})));
+    let schema = Schema::json("{}").reference("b.json", "b", Schema::json("true"));
+    let writer = mock.registry().register(Subject::named("a"), &schema).await;
+    assert_eq!(writer.unwrap().encode(&1).unwrap(), framed(5, b"1"));
+    let requests = mock.requests();
+    let inner = json!({"schema": "true", "schemaType": "JSON"});
+    let links = json!([{"name": "b.json", "subject": "b", "version": 3}]);
+    let outer = json!({"schema": "{}", "schemaType": "JSON", "references": links});
+    let bodies = Vec::from_iter(requests.iter().map(|request| &request.body));
+    assert_eq!(bodies, [&inner, &inner, &outer]);
+    let media_type = requests[0].header("content-type");
+    assert_eq!(media_type, Some("application/vnd.schemaregistry.v1+json"));
+}
+
+#[tokio::test]
+async fn a_schema_that_the_registry_does_not_take_is_an_error_with_its_reason() {
+    let (mock, schema) = (Mock::new(), Schema::avro(LONG));
+    let registry = mock.registry();
+    for (code, cause) in [
+        (409, "incompatible with an earlier version: why"),
+        (42201, "422 Unprocessable Entity: why"),
+    ] {
+        mock.fail(Reply::error(code, "why"));
+        let writer = in_time(registry.register(Subject::topic("a"), &schema)).await;
+        let error = writer.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config);
+        assert_says(&error, "subject \"a-value\"");
+        assert_says(&error, cause);
+    }
+}
