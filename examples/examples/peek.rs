@@ -143,5 +143,6 @@ async fn main() -> Result<()> {
     };
     let schemas = registry.reader(Format::generic());
     let line = move |record| Line::decoded(record, schemas.clone());
-    print_lines(records.process_ordered(1, line)).await
+    // With no record read ahead, a refusal cannot overtake the lines before it.
+    print_lines(records.process_ordered(1, line).capacity(1)).await
 }
