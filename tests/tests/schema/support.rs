@@ -8,6 +8,10 @@ use alo_schema::{Format, Registry, Schema, SchemaStream, Subject, Writer};
 pub(crate) use alo_tests::soon;
 use alo_tests::{Confluent, KafkaWitness, PATIENCE, unique};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+/// Apicurio's database can give two registrations at once the same id, and one of them then fails.
+static REGISTERING: Mutex<()> = Mutex::const_new(());
 
 /// The registry gives one text one id, whatever its subject, so each test has a namespace. The word
 /// `NS` in a schema or a step stands for it.
@@ -45,7 +49,13 @@ impl Scene {
 
     pub(crate) async fn python(&self, steps: impl IntoIterator<Item = Value>) -> Vec<Value> {
         let own = |step: Value| serde_json::from_str(&self.own(&step.to_string())).unwrap();
-        self.confluent.run(steps.into_iter().map(own)).await
+        let steps: Vec<Value> = steps.into_iter().map(own).collect();
+        let only_reads = |step: &Value| step["op"] == "consume" || step["op"] == "subjects";
+        let _turn = match steps.iter().all(only_reads) {
+            true => None,
+            false => Some(REGISTERING.lock().await),
+        };
+        self.confluent.run(steps).await
     }
 
     pub(crate) async fn latest(&self, subject: &str) -> Schema {
@@ -59,6 +69,7 @@ impl Scene {
     }
 
     pub(crate) async fn register(&self, subject: Subject, schema: &Schema) -> Writer {
+        let _turn = REGISTERING.lock().await;
         soon(self.registry.register(subject, schema)).await.unwrap()
     }
 
