@@ -214,9 +214,18 @@ class Peer:
         """Sets a subject's compatibility level, such as "BACKWARD"."""
         return self._registry.set_compatibility(subject, compatibility)
 
-    def subjects(self, containing: str) -> Json:
-        """Gives the subjects that have `containing` in their names, sorted."""
-        return sorted(subject for subject in self._registry.get_subjects() if containing in subject)
+    def versions(self, subjects: list[str]) -> Json:
+        """Gives how many versions each subject has."""
+
+        def count(subject: str) -> int:
+            try:
+                return len(self._registry.get_versions(subject))
+            except sr.SchemaRegistryError as error:
+                if error.http_status_code != 404:
+                    raise
+                return 0
+
+        return [count(subject) for subject in subjects]
 
     def produce(self, topic: str, records: list[Json], value: Json, key: Json = None) -> Json:
         """Writes records, each {"key", "value"}, to partition 0 of a topic that exists.
@@ -318,7 +327,7 @@ def main() -> None:
     steps: dict[str, Callable[..., Json]] = {
         "register": peer.register,
         "require": peer.require,
-        "subjects": peer.subjects,
+        "versions": peer.versions,
         "produce": peer.produce,
         "consume": peer.consume,
     }

@@ -341,7 +341,6 @@ async fn python_reads_what_we_write() {
     steps.push(consume(&topic, json!({"format": "avro"})));
     expected.push(only(&invoice()));
 
-    steps.push(subjects());
     let names = [
         "NS-a-value",
         "NS-c-NS.Order",
@@ -350,7 +349,8 @@ async fn python_reads_what_we_write() {
         "NS.Money",
         "NS.Order",
     ];
-    expected.push(json!(names.map(|name| scene.own(name))));
+    steps.push(versions(&names));
+    expected.push(json!(names.map(|_| 1)));
     scene.write(records).await;
     assert_eq!(scene.python(steps).await, expected);
 }

@@ -40,7 +40,8 @@ async fn only_what_is_asked_for_and_compatible_is_registered() {
     assert_eq!(error.kind(), ErrorKind::Config, "{error}");
 
     let require = json!({"op": "require", "subject": name, "compatibility": "BACKWARD"});
-    assert_eq!(scene.python([subjects(), require]).await[0], json!([name]));
+    let steps = [versions(&[&name, &absent]), require];
+    assert_eq!(scene.python(steps).await[0], json!([1, 0]));
     let error = soon(registry.register(subject(), &incompatible))
         .await
         .unwrap_err();
@@ -72,7 +73,8 @@ async fn an_odd_subject_is_written_with_and_referred_to() {
     let record = alo_kafka::Outgoing::to(&topic).payload(writer.encode(&value).unwrap());
     scene.write([record]).await;
     assert_eq!(scene.read(&topic, Format::generic()).await, [value]);
-    assert_eq!(scene.python([subjects()]).await, [json!([inner, outer])]);
+    let found = scene.python([versions(&[&inner, &outer])]).await;
+    assert_eq!(found, [json!([1, 1])]);
 }
 
 #[tokio::test]

@@ -123,11 +123,16 @@ async fn python_reads_what_we_write() {
     }
     scene.write(records).await;
 
-    let read = scene.python(steps.into_iter().chain([subjects()])).await;
+    steps.push(versions(&[
+        "NS-a-value",
+        "NS-c-NS.Order",
+        "NS.Money",
+        "NS.Order",
+    ]));
+    let read = scene.python(steps).await;
     assert_eq!(
         read[..3],
         vec![only(&json!({"id": 1, "total": {"cents": 2}})); 3]
     );
-    let names = ["NS-a-value", "NS-c-NS.Order", "NS.Money", "NS.Order"];
-    assert_eq!(read[3], json!(names.map(|name| scene.own(name))));
+    assert_eq!(read[3], json!([1, 1, 1, 1]));
 }

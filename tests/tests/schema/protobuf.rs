@@ -267,7 +267,6 @@ async fn python_reads_what_we_write() {
     );
     scene.write(records).await;
 
-    steps.push(subjects());
     let names = [
         "NS-a-value",
         "NS-c-NS.Order",
@@ -277,7 +276,8 @@ async fn python_reads_what_we_write() {
         "NS.Order.Line",
         "NS.Refund",
     ];
-    expected.push(json!(names.map(|name| scene.own(name))));
+    steps.push(versions(&names));
+    expected.push(json!(names.map(|_| 1)));
     assert_eq!(scene.python(steps).await, expected);
     let events = scene.read(&all, Event::format(&scene)).await;
     assert_eq!(events, Event::samples().map(|(_, event, _)| event));
@@ -324,7 +324,8 @@ async fn imports_that_confluents_serializers_never_register_are_known() {
     let scene = Scene::new().await;
     let [topic] = scene.topics(["built-in"]).await;
     let google = "calendar_period color date datetime dayofweek decimal expr fraction interval \
-                  latlng localized_text money month phone_number postal_address quaternion timeofday";
+                  latlng localized_text money month phone_number postal_address quaternion \
+                  timeofday";
     let import = |name| format!(r#"import "google/type/{name}.proto";"#);
     let google = String::from_iter(google.split(' ').map(import));
     let schema = format!(
@@ -353,10 +354,9 @@ async fn imports_that_confluents_serializers_never_register_are_known() {
         "rate": {"value": "AQ==", "precision": 2, "scale": 1},
     })];
     let codec = json!({"format": "protobuf", "schema": schema, "imports": imports});
-    let results = scene
-        .python([produce(&topic, codec, &bill), subjects()])
-        .await;
-    assert_eq!(results[1], json!([format!("{topic}-value")]));
+    let imported = versions(&["google/type/date.proto", "confluent/meta.proto"]);
+    let steps = [produce(&topic, codec, &bill), imported];
+    assert_eq!(scene.python(steps).await[1], json!([0, 0]));
     assert_eq!(scene.read(&topic, Format::generic()).await, bill);
 
     // A text has its options by name, where a descriptor has them by number.

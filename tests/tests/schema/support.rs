@@ -50,7 +50,7 @@ impl Scene {
     pub(crate) async fn python(&self, steps: impl IntoIterator<Item = Value>) -> Vec<Value> {
         let own = |step: Value| serde_json::from_str(&self.own(&step.to_string())).unwrap();
         let steps: Vec<Value> = steps.into_iter().map(own).collect();
-        let only_reads = |step: &Value| step["op"] == "consume" || step["op"] == "subjects";
+        let only_reads = |step: &Value| step["op"] == "consume" || step["op"] == "versions";
         let _turn = match steps.iter().all(only_reads) {
             true => None,
             false => Some(REGISTERING.lock().await),
@@ -134,9 +134,10 @@ pub(crate) fn only(value: &Value) -> Value {
     json!([{"key": null, "value": value}])
 }
 
-/// Python's step that lists the test's subjects.
-pub(crate) fn subjects() -> Value {
-    json!({"op": "subjects", "containing": "NS"})
+/// Python's step that counts each subject's versions. Apicurio's list of all subjects will not do,
+/// since it ends after 1,000.
+pub(crate) fn versions(subjects: &[&str]) -> Value {
+    json!({"op": "versions", "subjects": subjects})
 }
 
 /// `object` with more fields.
