@@ -16,7 +16,7 @@ pub(crate) type Decoder<T> = Arc<dyn Fn(&[u8]) -> Result<T, BoxError> + Send + S
 pub(crate) struct Written<'a> {
     pub(crate) schema: &'a Parsed,
     pub(crate) path: &'a [usize],
-    #[cfg_attr(not(feature = "avro"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "avro", feature = "protobuf")), expect(dead_code))]
     pub(crate) max_payload_bytes: usize,
 }
 
@@ -188,8 +188,9 @@ impl Format<Value> {
             #[cfg(feature = "protobuf")]
             Parsed::Protobuf(file) => {
                 let message = file.descriptor_at(written.path)?;
+                let max_payload_bytes = written.max_payload_bytes;
                 Ok(Arc::new(move |body| {
-                    crate::protobuf::to_json(&message, body)
+                    crate::protobuf::to_json(&message, body, max_payload_bytes)
                 }))
             }
         })

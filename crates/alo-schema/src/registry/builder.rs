@@ -138,8 +138,9 @@ impl RegistryBuilder {
 
     /// The largest key or payload that is decoded: 16 MiB by default.
     ///
-    /// A few bytes of Avro can stand for any number of values. So those values may take at most
-    /// 1 MiB and 1,024 times the payload's size, and never more than eight times this limit.
+    /// A few bytes of Avro, or of Protobuf that is read as a generic value, can stand for any number
+    /// of values. So those may take at most 1 MiB and 1,024 times the payload's size, and never more
+    /// than eight times this limit.
     pub fn max_payload_bytes(mut self, bytes: usize) -> Self {
         self.limits.payload_bytes = bytes;
         self

@@ -6,5 +6,6 @@ mod avro_types;
 mod avro_writing;
 mod fuzz;
 mod operators;
+mod protobuf_bounds;
 mod support;
 mod writers;
