@@ -53,6 +53,21 @@ async fn only_what_is_asked_for_and_compatible_is_registered() {
 
 #[tokio::test]
 #[ignore = "needs Kafka and a schema registry"]
+async fn an_id_that_stands_for_other_references_is_not_written_with() {
+    let scene = Scene::new().await;
+    let [inner, outer] = ["NS.Count", "NS-counts"].map(|name| scene.own(name));
+    let counts = Schema::avro(scene.own(r#"{"type": "array", "items": "NS.Count"}"#));
+    let [old, new] =
+        ["long", "double"].map(|of| Schema::avro(scene.own(COUNT).replace("long", of)));
+    let with = |count| counts.clone().reference(&inner, &inner, count);
+    scene.register(Subject::named(&outer), &with(old)).await;
+    scene.register(Subject::named(&inner), &new).await;
+    let writer = soon(scene.registry.look_up(Subject::named(&outer), &with(new))).await;
+    assert_mentions(writer.unwrap_err(), &["not with version 2", &inner]);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka and a schema registry"]
 async fn an_odd_subject_is_written_with_and_referred_to() {
     let scene = Scene::new().await;
     let [topic] = scene.topics(["odd"]).await;

@@ -3,9 +3,10 @@
 use alo::Error;
 
 use super::api::{Backend, Document, Link, Refusal, Request};
+use crate::frame::Id;
 use crate::schema::{Reference, Schema};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Submission {
     LookUp,
     Register,
@@ -37,12 +38,18 @@ impl Submission {
         subject: &str,
         document: &Document,
     ) -> Result<i32, Refusal> {
-        let request = match self {
-            Self::LookUp => Request::LookUp(subject, document),
-            Self::Register => Request::Register(subject, document),
+        let look_up = backend.ask(Request::LookUp(subject, document));
+        let answer = match self {
+            Self::LookUp => look_up.await?,
+            Self::Register => match backend.ask(Request::Register(subject, document)).await {
+                // Of two programs that register one schema at once, Apicurio refuses the second.
+                Err(refusal @ Refusal::Invalid(_)) => look_up.await.map_err(|_| refusal)?,
+                answer => answer?,
+            },
         };
-        let answer = backend.ask(request).await?;
-        answer.id.ok_or_else(|| Refusal::lacks("id"))
+        let id = answer.id.ok_or_else(|| Refusal::lacks("id"))?;
+        check_references(backend, id, document).await?;
+        Ok(id)
     }
 
     /// Only a look-up tells the version.
@@ -52,11 +59,27 @@ impl Submission {
         subject: &str,
         document: &Document,
     ) -> Result<i32, Refusal> {
-        if self == Self::Register {
-            self.id(backend, subject, document).await?;
-        }
+        self.id(backend, subject, document).await?;
         let answer = backend.ask(Request::LookUp(subject, document)).await?;
         answer.version.ok_or_else(|| Refusal::lacks("version"))
+    }
+}
+
+/// Apicurio tells schemas apart by their own text alone. Readers would then decode what is written
+/// with new references by the old ones.
+async fn check_references(backend: &Backend, id: i32, ours: &Document) -> Result<(), Refusal> {
+    let Some(ours) = &ours.references else {
+        return Ok(());
+    };
+    let theirs = backend.ask(Request::Schema(Id::Number(id))).await?;
+    let theirs = theirs.document.references.unwrap_or_default();
+    match ours.iter().find(|link| !theirs.contains(link)) {
+        None => Ok(()),
+        Some(link) => Err(Refusal::Invalid(format!(
+            "the registry has this text as schema id {id}, but not with version {} of the subject \
+             {:?} as its reference; change its text too, as by a `doc` or a comment",
+            link.version, link.subject
+        ))),
     }
 }
 

@@ -49,15 +49,16 @@ async fn references_are_registered_first_and_sent_with_their_versions() {
     mock.route("POST /subjects/b/versions", Reply::ok(json!({"id": 4})));
     mock.route("POST /subjects/b", Reply::ok(json!({"version": 3})));
     mock.route("POST /subjects/a/versions", Reply::ok(json!({"id": 5})));
+    let links = json!([{"name": "b.json", "subject": "b", "version": 3}]);
+    let outer = json!({"schema": "{}", "schemaType": "JSON", "references": links});
+    mock.schema(5, Reply::ok(outer.clone()));
     let schema = Schema::json("{}").reference("b.json", "b", Schema::json("true"));
     let writer = mock.registry().register(Subject::named("a"), &schema).await;
     assert_eq!(writer.unwrap().encode(&1).unwrap(), framed(5, b"1"));
     let requests = mock.requests();
     let inner = json!({"schema": "true", "schemaType": "JSON"});
-    let links = json!([{"name": "b.json", "subject": "b", "version": 3}]);
-    let outer = json!({"schema": "{}", "schemaType": "JSON", "references": links});
     let bodies = Vec::from_iter(requests.iter().map(|request| &request.body));
-    assert_eq!(bodies, [&inner, &inner, &outer]);
+    assert_eq!(bodies, [&inner, &inner, &outer, &json!(null)]);
     let media_type = requests[0].header("content-type");
     assert_eq!(media_type, Some("application/vnd.schemaregistry.v1+json"));
 }
@@ -77,4 +78,16 @@ async fn a_schema_that_the_registry_does_not_take_is_an_error_with_its_reason() 
         assert_says(&error, "subject \"a-value\"");
         assert_says(&error, cause);
     }
+}
+
+#[tokio::test]
+async fn a_conflict_with_a_twin_that_registered_the_same_schema_is_no_failure() {
+    let mock = Mock::new();
+    mock.route("POST /subjects/a/versions", Reply::error(409, "exists"));
+    mock.route("POST /subjects/a", Reply::ok(json!({"id": 4})));
+    let writer = (mock
+        .registry()
+        .register(Subject::named("a"), &Schema::avro(LONG)))
+    .await;
+    assert_eq!(writer.unwrap().id(), 4);
 }
