@@ -165,6 +165,8 @@ async fn a_table_that_has_failed_answers_no_more() {
         assert_eq!(error.kind(), ErrorKind::Codec);
         assert_mentions(&error, &[&scene.topic, "offset 1", "u32"]);
         assert_mentions(&load(numbers(&scene)).await.unwrap_err(), &["offset 1"]);
+        put(&scene, &[("b", "\0\0\0\0\x012")]).await;
+        assert_mentions(&load(numbers(&scene)).await.unwrap_err(), &["alo-schema"]);
         put(&scene, &[("b", "2")]).await;
         assert_eq!(
             values(&load(numbers(&scene)).await.unwrap(), ["b"]),

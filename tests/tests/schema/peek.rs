@@ -159,16 +159,7 @@ async fn it_goes_on_past_protobuf() {
     };
     assert_eq!(next, "next");
     // The example lacks the `protobuf` feature, but a build of the whole workspace gives it that.
-    match &peeked.stderr[..] {
-        [] => assert_eq!(*value, json!({"n": 7})),
-        warnings => {
-            assert_mentions(
-                warnings.concat(),
-                &["warning: the value", "`protobuf` feature is off"],
-            );
-            assert_eq!(*value, text(&payload));
-        }
-    }
+    assert_eq!(*value, json!({"n": 7}));
 }
 
 /// The real registry asks for no credentials, so this has a server of its own.
