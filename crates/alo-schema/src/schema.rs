@@ -107,16 +107,31 @@ impl Schema {
 
     /// What it refers to, directly or not: each once, and after what that refers to.
     pub(crate) fn dependencies(&self) -> Vec<&Reference> {
-        fn add<'a>(schema: &'a Schema, found: &mut Vec<&'a Reference>) {
+        self.references_unless(Reference::is)
+    }
+
+    /// As `dependencies`, but of two versions under one name only the first, which is how
+    /// Confluent's Java serializers read such a schema.
+    #[cfg(any(feature = "avro", feature = "protobuf"))]
+    pub(crate) fn imports(&self) -> Vec<&Reference> {
+        self.references_unless(|one, other| one.name == other.name)
+    }
+
+    fn references_unless(&self, is_same: fn(&Reference, &Reference) -> bool) -> Vec<&Reference> {
+        fn add<'a>(
+            schema: &'a Schema,
+            is_same: fn(&Reference, &Reference) -> bool,
+            found: &mut Vec<&'a Reference>,
+        ) {
             for reference in schema.references.iter() {
-                if !found.iter().any(|other| other.is(reference)) {
-                    add(&reference.schema, found);
+                if !found.iter().any(|other| is_same(other, reference)) {
+                    add(&reference.schema, is_same, found);
                     found.push(reference);
                 }
             }
         }
         let mut found = Vec::new();
-        add(self, &mut found);
+        add(self, is_same, &mut found);
         found
     }
 }

@@ -1,9 +1,10 @@
 //! Avro's binary form, straight to and from serde's types.
 //!
-//! `apache-avro` parses and checks the schemas. Its own codecs cannot serve other teams' topics:
-//! it resolves schemas only through a tree of values, where it ignores aliases and picks a union's
-//! branch by a value's shape; its serde forms go by the names of structs and the order of variants;
-//! and its bound on allocation is one for the whole process.
+//! `apache-avro` checks the schemas that are registered from here, and is the tests' second opinion.
+//! It cannot read other teams' topics. Its parser refuses names that Java and Python write, such as
+//! Debezium's `my-server.public.orders`, and takes a sloppy decimal for plain bytes. It resolves
+//! schemas only through a tree of values, where it ignores aliases and picks a union's branch by a
+//! value's shape. And its bound on allocation is one for the whole process.
 
 mod access;
 mod compound;
@@ -15,8 +16,10 @@ mod logical;
 mod parse;
 mod resolve;
 mod ser;
+mod strict;
 
 pub(crate) use self::de::decode;
 pub(crate) use self::graph::Graph;
 pub(crate) use self::resolve::ReaderSchema;
 pub(crate) use self::ser::encode;
+pub(crate) use self::strict::check_strictly;

@@ -132,8 +132,8 @@ impl FileResolver for Imports {
             return open(name, &self.0.text);
         }
         GoogleFileResolver::new().open_file(name).or_else(|_| {
-            let mut known = self.0.dependencies().into_iter();
-            if let Some(import) = known.rfind(|reference| reference.name == name) {
+            let mut known = self.0.imports().into_iter();
+            if let Some(import) = known.find(|reference| reference.name == name) {
                 return open(name, &import.schema.text);
             }
             let text = built_in(name).ok_or_else(|| protox::Error::file_not_found(name))?;

@@ -128,6 +128,8 @@ impl Registry {
     /// [`Config`](alo::ErrorKind::Config) if the schema is invalid, or is incompatible with the
     /// subject's earlier versions.
     pub async fn register(&self, subject: Subject, schema: &Schema) -> Result<Writer, Error> {
+        #[cfg(feature = "avro")]
+        crate::avro::check_strictly(schema).map_err(Error::config)?;
         self.writer(&subject, schema, Submission::Register).await
     }
 
