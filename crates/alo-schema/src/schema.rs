@@ -21,6 +21,16 @@ pub struct Schema {
     pub(crate) references: Arc<[Reference]>,
     /// The Protobuf message to write, unless it is the first.
     pub(crate) message: Option<Arc<str>>,
+    pub(crate) origin: Option<Origin>,
+}
+
+/// Where `Registry::latest` found a schema.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    /// The registry's serial number.
+    pub(crate) registry: u64,
+    pub(crate) subject: Arc<str>,
+    pub(crate) id: i32,
 }
 
 #[derive(Clone)]
@@ -87,6 +97,7 @@ impl Schema {
             schema,
         };
         self.references = self.references.iter().cloned().chain([added]).collect();
+        self.origin = None;
         self
     }
 
@@ -102,6 +113,7 @@ impl Schema {
             text: text.trim_start_matches('\u{feff}').into(),
             references: Arc::new([]),
             message: None,
+            origin: None,
         }
     }
 

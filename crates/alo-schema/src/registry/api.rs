@@ -18,7 +18,8 @@ pub(super) enum Backend {
 
 #[derive(Clone, Copy)]
 pub(super) enum Request<'a> {
-    Schema(Id),
+    /// A subject picks the context in which Confluent's registry looks for the id.
+    Schema(Id, Option<&'a str>),
     Version(&'a str, i32),
     Latest(&'a str),
     LookUp(&'a str, &'a Document),

@@ -5,25 +5,26 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Inner;
-use super::api::{Link, Refusal, Request};
+use super::api::{Answer, Link, Refusal, Request};
 use crate::schema::{Language, Reference, Schema};
 
 /// For one schema, directly or not.
 const MAX_REFERENCES: usize = 2_000;
 
-pub(super) async fn load(registry: &Inner, request: Request<'_>) -> Result<Schema, Refusal> {
+pub(super) async fn load(registry: &Inner, request: Request<'_>) -> Result<Loaded, Refusal> {
     let mut loading = Loading {
         registry,
         bytes: 0,
         references: 0,
         loaded: HashMap::default(),
     };
-    Ok(loading.schema(request, 0).await?.schema)
+    loading.schema(request, 0).await
 }
 
 #[derive(Clone)]
-struct Loaded {
-    schema: Schema,
+pub(super) struct Loaded {
+    pub(super) schema: Schema,
+    pub(super) id: Option<i32>,
     /// How many references follow each other from here, at most.
     height: usize,
 }
@@ -44,7 +45,7 @@ impl Loading<'_> {
         depth: usize,
     ) -> BoxFuture<'a, Result<Loaded, Refusal>> {
         async move {
-            let document = self.registry.backend.ask(request).await?.document;
+            let Answer { document, id, .. } = self.registry.backend.ask(request).await?;
             let text = document.schema.ok_or_else(|| Refusal::lacks("schema"))?;
             let links = document.references.unwrap_or_default();
             let names = links.iter().map(|it| it.name.len() + it.subject.len());
@@ -65,7 +66,7 @@ impl Loading<'_> {
                 });
             }
             schema.references = references.into();
-            Ok(Loaded { schema, height })
+            Ok(Loaded { schema, id, height })
         }
         .boxed()
     }

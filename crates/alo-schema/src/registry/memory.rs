@@ -16,8 +16,8 @@ pub(super) struct Memory {
 impl Memory {
     pub(super) fn answer(&mut self, request: Request<'_>) -> Result<Answer, Refusal> {
         let found = match request {
-            Request::Schema(Id::Number(id)) => self.by_id(id),
-            Request::Schema(Id::Guid(_)) => None,
+            Request::Schema(Id::Number(id), _) => self.by_id(id),
+            Request::Schema(Id::Guid(_), _) => None,
             Request::Version(subject, wanted) => {
                 (self.versions(subject)).find(|it| it.version == Some(wanted))
             }
@@ -32,7 +32,7 @@ impl Memory {
             }
         };
         let cause = match request {
-            Request::Schema(_) => UNKNOWN_ID,
+            Request::Schema(..) => UNKNOWN_ID,
             _ => "the registry does not have it",
         };
         found.ok_or_else(|| Refusal::Missing(cause.to_owned()))

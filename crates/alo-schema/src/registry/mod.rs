@@ -12,12 +12,14 @@ mod submit;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use alo::Error;
 use foldhash::HashMap;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, WeakShared};
 use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
 
 use self::api::{Backend, Refusal, Request};
 pub use self::builder::RegistryBuilder;
@@ -25,6 +27,7 @@ use self::submit::Submission;
 use crate::cache::Cache;
 use crate::frame::Id;
 use crate::parsed::Parsed;
+use crate::schema::Origin;
 use crate::writer::Draft;
 use crate::{Format, Reader, Schema, Subject, Writer};
 
@@ -32,6 +35,10 @@ use crate::{Format, Reader, Schema, Subject, Writer};
 pub(crate) type Fetched = Arc<Result<Parsed, String>>;
 
 type Fetch = BoxFuture<'static, Result<Fetched, Error>>;
+
+/// A fetch is shared only within a runtime, since its timers panic once that has shut down. The
+/// registry in memory needs no runtime.
+type FetchKey = (Option<runtime::Id>, Id);
 
 /// A client of a schema registry. Its clones share one cache.
 ///
@@ -42,6 +49,8 @@ type Fetch = BoxFuture<'static, Result<Fetched, Error>>;
 pub struct Registry(Arc<Inner>);
 
 struct Inner {
+    /// No other in this process has the same.
+    serial: u64,
     backend: Backend,
     limits: Limits,
     schemas: Mutex<Schemas>,
@@ -50,7 +59,7 @@ struct Inner {
 struct Schemas {
     known: Cache<Id, Fetched>,
     /// A fetch ends when nobody waits for it any more.
-    on_their_way: HashMap<Id, WeakShared<Fetch>>,
+    on_their_way: HashMap<FetchKey, WeakShared<Fetch>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,11 +105,13 @@ impl Registry {
     }
 
     fn of(backend: Backend, limits: Limits) -> Self {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
         let schemas = Mutex::new(Schemas {
             known: Cache::new(limits.cached_schemas),
             on_their_way: HashMap::default(),
         });
         Self(Arc::new(Inner {
+            serial: SERIALS.fetch_add(1, Ordering::Relaxed),
             backend,
             limits,
             schemas,
@@ -113,7 +124,8 @@ impl Registry {
     }
 
     /// A writer for a schema that is already a version of `subject`, as its references must be of
-    /// theirs. It changes nothing in the registry.
+    /// theirs. It changes nothing in the registry, and asks nothing about what this client's
+    /// [`latest`](Self::latest) gave for that subject.
     ///
     /// # Errors
     /// [`Config`](alo::ErrorKind::Config) if the schema is invalid or is not registered.
@@ -139,10 +151,16 @@ impl Registry {
     /// # Errors
     /// [`Config`](alo::ErrorKind::Config) if there is no such subject.
     pub async fn latest(&self, subject: &str) -> Result<Schema, Error> {
-        let schema = load::load(&self.0, Request::Latest(subject)).await;
-        schema.map_err(|refusal| {
+        let loaded = load::load(&self.0, Request::Latest(subject)).await;
+        let mut loaded = loaded.map_err(|refusal| {
             refusal.or(|cause| Error::config(format!("subject {subject:?}: {cause}")))
-        })
+        })?;
+        loaded.schema.origin = loaded.id.map(|id| Origin {
+            registry: self.0.serial,
+            subject: subject.into(),
+            id,
+        });
+        Ok(loaded.schema)
     }
 
     async fn writer(
@@ -152,6 +170,13 @@ impl Registry {
         submission: Submission,
     ) -> Result<Writer, Error> {
         let draft = Draft::new(subject, schema).map_err(Error::config)?;
+        // A look-up by text may miss a version that has metadata or rules.
+        if let (Submission::LookUp, Some(origin)) = (submission, &schema.origin)
+            && origin.registry == self.0.serial
+            && *origin.subject == draft.subject
+        {
+            return Ok(draft.with_id(origin.id));
+        }
         let id = submission.id_of(&self.0.backend, &draft.subject, schema);
         let id = id.await?;
         Ok(draft.with_id(id))
@@ -161,43 +186,45 @@ impl Registry {
         self.0.limits
     }
 
-    /// From the cache, or from a fetch that all who ask meanwhile share.
+    /// From the cache, or from a fetch that all who ask meanwhile on this runtime share.
     pub(crate) async fn schema(&self, id: Id) -> Result<Fetched, Error> {
         let fetch = {
             let mut schemas = self.0.schemas.lock();
             if let Some(schema) = schemas.known.get(&id) {
                 return Ok(Arc::clone(schema));
             }
-            let shared = schemas.on_their_way.get(&id).and_then(WeakShared::upgrade);
-            shared.unwrap_or_else(|| self.begin_fetch(id, &mut schemas))
+            let key = (Handle::try_current().ok().map(|it| it.id()), id);
+            let shared = schemas.on_their_way.get(&key).and_then(WeakShared::upgrade);
+            shared.unwrap_or_else(|| self.begin_fetch(key, &mut schemas))
         };
         fetch.await
     }
 
-    fn begin_fetch(&self, id: Id, schemas: &mut Schemas) -> Shared<Fetch> {
-        let fetch = Arc::clone(&self.0).fetch(id).boxed().shared();
+    fn begin_fetch(&self, key: FetchKey, schemas: &mut Schemas) -> Shared<Fetch> {
+        let fetch = Arc::clone(&self.0).fetch(key).boxed().shared();
         let fetches = &mut schemas.on_their_way;
         fetches.retain(|_, fetch| fetch.upgrade().is_some());
-        fetches.extend(fetch.downgrade().map(|fetch| (id, fetch)));
+        fetches.extend(fetch.downgrade().map(|fetch| (key, fetch)));
         fetch
     }
 }
 
 impl Inner {
-    async fn fetch(self: Arc<Self>, id: Id) -> Result<Fetched, Error> {
+    async fn fetch(self: Arc<Self>, key: FetchKey) -> Result<Fetched, Error> {
+        let (_, id) = key;
         let loaded = match id {
             // Confluent's registry answers this as it does a wrong URL.
             Id::Number(..0) => Err(Refusal::Missing(api::UNKNOWN_ID.to_owned())),
-            _ => load::load(&self, Request::Schema(id)).await,
+            _ => load::load(&self, Request::Schema(id, None)).await,
         };
         let fetched = match loaded {
-            Ok(schema) => Ok(Arc::new(Parsed::new(&schema))),
+            Ok(loaded) => Ok(Arc::new(Parsed::new(&loaded.schema))),
             // That cannot change, and finding it out again would be a long download.
             Err(Refusal::OverLimit(cause)) => Ok(Arc::new(Err(cause))),
             Err(refusal) => Err(refusal.or(|cause| id.fault(cause))),
         };
         let mut schemas = self.schemas.lock();
-        schemas.on_their_way.remove(&id);
+        schemas.on_their_way.remove(&key);
         if let Ok(schema) = &fetched {
             schemas.known.insert(id, Arc::clone(schema));
         }

@@ -48,7 +48,7 @@ impl Submission {
             },
         };
         let id = answer.id.ok_or_else(|| Refusal::lacks("id"))?;
-        check_references(backend, id, document).await?;
+        check_references(backend, subject, id, document).await?;
         Ok(id)
     }
 
@@ -67,11 +67,17 @@ impl Submission {
 
 /// Apicurio tells schemas apart by their own text alone. Readers would then decode what is written
 /// with new references by the old ones.
-async fn check_references(backend: &Backend, id: i32, ours: &Document) -> Result<(), Refusal> {
+async fn check_references(
+    backend: &Backend,
+    subject: &str,
+    id: i32,
+    ours: &Document,
+) -> Result<(), Refusal> {
     let Some(ours) = &ours.references else {
         return Ok(());
     };
-    let theirs = backend.ask(Request::Schema(Id::Number(id))).await?;
+    let request = Request::Schema(Id::Number(id), Some(subject));
+    let theirs = backend.ask(request).await?;
     let theirs = theirs.document.references.unwrap_or_default();
     match ours.iter().find(|link| !theirs.contains(link)) {
         None => Ok(()),

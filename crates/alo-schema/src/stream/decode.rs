@@ -3,11 +3,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use alo::adapter::Assignment;
-use alo::stream::{Input, TooLate};
-use alo::{Alo, AloStream, Control, Error, Message, WaitGuard};
+use alo::stream::Input;
+use alo::{Alo, AloStream, Control, Error, Message};
 use pin_project::pin_project;
 
-use super::fetching::{Fetching, wait_guard};
+use super::fetching::{Fetching, Left};
 use crate::frame::Part;
 use crate::reader::{Attempt, Decoders};
 use crate::{Format, Registry};
@@ -24,8 +24,7 @@ pub struct Decode<S: AloStream, T, U> {
     input: Input<S>,
     /// Nothing more is taken from the input meanwhile, which keeps the order.
     waiting: Option<(Alo<S::Value>, Fetching)>,
-    /// What a stop has left. The guard keeps an ack deadline from nacking it while other work ends.
-    too_late: Option<(TooLate, WaitGuard)>,
+    too_late: Option<Left>,
     registry: Registry,
     decoders: Decoders<T>,
     part: Part,
@@ -76,10 +75,7 @@ impl<S: AloStream<Value: Message>, T, U> Decode<S, T, U> {
                 message.release();
             }
             Poll::Ready(Some(Err(error))) => message.nack(error),
-            Poll::Ready(None) => {
-                let left = (TooLate::default(), wait_guard(&this.input.control()));
-                this.too_late.insert(left).0.keep(message);
-            }
+            Poll::Ready(None) => *this.too_late = Some(Left::new(message, &this.input.control())),
         }
         Poll::Ready(None)
     }
@@ -96,8 +92,8 @@ impl<S: AloStream<Value: Message>, T, U> AloStream for Decode<S, T, U> {
                 None => None,
             };
             let mut this = self.as_mut().project();
-            if let Some((too_late, _)) = this.too_late {
-                return too_late.poll_rest(this.input, cx).map(|_| None);
+            if let Some(too_late) = this.too_late {
+                return too_late.poll_rest(this.input, cx).map(|()| None);
             }
             let mut message = match resumed {
                 Some(message) => message,

@@ -1,11 +1,14 @@
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use alo::{Control, Error, ErrorKind, WaitGuard, Watch};
+use alo::stream::Input;
+use alo::{Ack, Alo, AloStream, Control, Error, ErrorKind, WaitGuard, Watch};
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use crate::frame::Id;
 use crate::registry::{Fetched, Registry};
@@ -13,7 +16,10 @@ use crate::registry::{Fetched, Registry};
 /// How long a stop waits for a schema: enough for a registry that works.
 const GRACE: Duration = Duration::from_secs(1);
 
-pub(super) fn wait_guard(control: &Control) -> WaitGuard {
+/// A shorter fetch is not shown as a wait, since the end of each wait restarts every ack deadline.
+const PROMPT: Duration = Duration::from_millis(100);
+
+fn wait_guard(control: &Control) -> WaitGuard {
     control.wait_guard("schema registry")
 }
 
@@ -23,7 +29,7 @@ pub(super) fn wait_guard(control: &Control) -> WaitGuard {
 /// longer than a request may take.
 pub(super) struct Fetching {
     pub(super) id: Id,
-    task: JoinHandle<Result<Fetched, Error>>,
+    task: JoinHandle<Option<Result<Fetched, Error>>>,
     control: Control,
     changes: Watch,
     grace: Option<Pin<Box<Sleep>>>,
@@ -31,13 +37,9 @@ pub(super) struct Fetching {
 
 impl Fetching {
     pub(super) fn start(registry: &Registry, id: Id, control: Control) -> Self {
-        let (registry, shown) = (registry.clone(), wait_guard(&control));
         Self {
             id,
-            task: tokio::spawn(async move {
-                let _shown = shown;
-                registry.schema(id).await
-            }),
+            task: tokio::spawn(fetch(registry.clone(), id, control.clone())),
             changes: Watch::new().lifecycle(&control).revocations(&control),
             control,
             grace: None,
@@ -48,8 +50,8 @@ impl Fetching {
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Fetched, Error>>> {
         if let Poll::Ready(ended) = self.task.poll_unpin(cx) {
             // The message is not at fault.
-            let died = |cause| Err(Error::wrap(ErrorKind::Panic, alo::fatal(cause)));
-            return Poll::Ready(Some(ended.unwrap_or_else(died)));
+            let died = |cause| Some(Err(Error::wrap(ErrorKind::Panic, alo::fatal(cause))));
+            return Poll::Ready(ended.unwrap_or_else(died));
         }
         if self.changes.has_changed(cx) {
             // The caller looked at its message before this change.
@@ -72,5 +74,85 @@ impl Fetching {
 impl Drop for Fetching {
     fn drop(&mut self) {
         self.task.abort();
+    }
+}
+
+/// `None` if a stop came while the message waited, and it would now be nacked.
+async fn fetch(registry: Registry, id: Id, control: Control) -> Option<Result<Fetched, Error>> {
+    let mut schema = pin!(registry.schema(id));
+    if let Ok(fetched) = timeout(PROMPT, &mut schema).await {
+        return Some(fetched);
+    }
+    let _shown = wait_guard(&control);
+    match schema.await {
+        Err(error) if !error.is_fatal() && control.drain().is_some() => None,
+        fetched => Some(fetched),
+    }
+}
+
+/// The messages that a stop has left for the next start.
+///
+/// Releasing one at once would rewind its partition, and with it the messages that are still being
+/// finished. [`TooLate`](alo::stream::TooLate) keeps them until it is dropped, but one input of a
+/// `merge` can outlive its drain by any time, so these are released at the cut-off too.
+pub(super) struct Left {
+    kept: Arc<Kept>,
+    task: JoinHandle<()>,
+}
+
+/// The guard keeps an ack deadline from nacking them. `None` once they are released.
+type Kept = Mutex<Option<(Vec<Ack>, WaitGuard)>>;
+
+impl Left {
+    pub(super) fn new<T>(message: Alo<T>, control: &Control) -> Self {
+        let kept = Arc::new(Mutex::new(Some((Vec::new(), wait_guard(control)))));
+        let cut_off = control.drain().map_or_else(Instant::now, |it| it.cut_off());
+        let shared = Arc::clone(&kept);
+        let task = tokio::spawn(async move {
+            sleep_until(cut_off).await;
+            release(&shared);
+        });
+        let left = Self { kept, task };
+        left.keep(message);
+        left
+    }
+
+    /// Lets the stages upstream finish what they have started.
+    pub(super) fn poll_rest<S: AloStream>(
+        &self,
+        mut input: Pin<&mut Input<S>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        const BOUND: usize = 1 << 20;
+        let is_full = || (self.kept.lock().as_ref()).is_some_and(|(acks, _)| acks.len() >= BOUND);
+        while !is_full()
+            && let Some(message) = ready!(input.as_mut().poll_recv(cx))
+        {
+            self.keep(message);
+        }
+        Poll::Ready(())
+    }
+
+    fn keep<T>(&self, message: Alo<T>) {
+        let (_, mut ack) = message.into_parts();
+        ack.park();
+        if let Some((acks, _)) = &mut *self.kept.lock() {
+            return acks.push(ack);
+        }
+        ack.release();
+    }
+}
+
+impl Drop for Left {
+    fn drop(&mut self) {
+        self.task.abort();
+        release(&self.kept);
+    }
+}
+
+fn release(kept: &Kept) {
+    let kept = kept.lock().take();
+    if let Some((acks, _guard)) = kept {
+        acks.into_iter().for_each(Ack::release);
     }
 }

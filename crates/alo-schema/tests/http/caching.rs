@@ -91,6 +91,22 @@ async fn a_fetch_outlives_the_reader_that_began_it() {
 }
 
 #[tokio::test]
+async fn a_pipeline_outlives_another_runtime_that_was_fetching_its_schema() {
+    let mock = Mock::new();
+    mock.hold();
+    let (registry, other) = (mock.registry(), tokio::runtime::Runtime::new().unwrap());
+    let theirs = registry.clone();
+    other.spawn(async move { read(&theirs, 1).await });
+    mock.asked(1).await;
+    let running = start(Topic::of(numbered(&[1])).source().longs(&registry));
+    until(|| !running.waiting_for().is_empty()).await;
+    tokio::task::spawn_blocking(|| drop(other)).await.unwrap();
+    mock.heal();
+    assert_eq!(running.end().await.unwrap(), [0]);
+    assert_eq!(mock.ids(), [1, 1]);
+}
+
+#[tokio::test]
 async fn a_fetch_that_all_have_left_ends_and_can_begin_again() {
     let mock = Mock::new();
     mock.hold();

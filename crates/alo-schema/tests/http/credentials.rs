@@ -149,3 +149,11 @@ async fn an_error_about_a_setting_shows_no_secret() {
         assert_no_secret(&format!("{error} {error:?}"));
     }
 }
+
+#[tokio::test]
+async fn an_unknown_id_may_be_one_that_the_credentials_may_not_read() {
+    let registry = with_user(&Mock::new(), "me:s3cret").build().unwrap();
+    let error = read(&registry, 44).await.unwrap_err();
+    assert!(error.is_permanent() && !error.is_fatal());
+    assert_says(error, "or the credentials may lack the right to read it");
+}

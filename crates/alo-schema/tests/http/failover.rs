@@ -23,13 +23,29 @@ async fn the_server_that_answered_last_is_asked_first() {
 }
 
 #[tokio::test]
+async fn a_server_that_was_left_hanging_is_not_asked_first() {
+    let (hanging, second) = (Mock::new(), Mock::new());
+    hanging.hold();
+    let registry = both(&hanging, &second);
+    tokio::select! {
+        result = read(&registry, 1) => panic!("it did not wait: {result:?}"),
+        () = hanging.asked(1) => {}
+    }
+    hanging.heal();
+    for id in [1, 2] {
+        assert_eq!(read(&registry, id).await.unwrap(), 7);
+    }
+    assert_eq!((hanging.ids(), second.ids()), (vec![1], vec![1, 2]));
+}
+
+#[tokio::test]
 async fn an_id_is_unknown_only_if_no_server_knows_it() {
     let (lagging, ahead) = (Mock::new(), Mock::new());
     ahead.schema(4, Reply::avro(LONG));
     let registry = both(&lagging, &ahead);
     assert_eq!(read(&registry, 4).await.unwrap(), 7);
     assert!(read(&registry, 5).await.unwrap_err().is_permanent());
-    assert_eq!((lagging.ids(), ahead.ids()), (vec![4, 5], vec![4, 5]));
+    assert_eq!([lagging.ids(), ahead.ids()], [[4, 5, 5, 5, 5, 5]; 2]);
 }
 
 #[tokio::test]

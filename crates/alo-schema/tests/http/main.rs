@@ -4,6 +4,7 @@ mod caching;
 mod credentials;
 mod failover;
 mod headers;
+mod lag;
 mod limits;
 mod mock;
 mod outages;

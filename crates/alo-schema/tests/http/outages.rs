@@ -32,7 +32,7 @@ async fn is_waited_for(mock: &Mock, go_wrong: impl Future<Output = ()>, cause: &
     for part in [cause, &mock.url, "/schemas/ids/1"] {
         assert_says(log.warning().await, part);
     }
-    assert_eq!(running.waiting_for(), ["schema registry"]);
+    until(|| running.waiting_for() == ["schema registry"]).await;
     assert_eq!(running.control.health().state(), State::Waiting);
     assert_eq!(metric(&metrics, "alo_schema_requests_waiting"), 1);
 
@@ -138,6 +138,17 @@ async fn no_ack_deadline_fires_meanwhile() {
     mock.heal();
     assert_eq!(running.end().await.unwrap(), [0, 1, 2]);
     assert_eq!(numbers(topic.acked()), [0, 1, 2]);
+}
+
+#[tokio::test]
+async fn a_fetch_shows_as_a_wait_only_once_it_is_slow() {
+    let (clock, mock) = (Frozen::new(), Mock::new());
+    mock.hold();
+    let running = start(open(&[1]).source().longs(&mock.registry()));
+    clock.until(|| mock.ids() == [1]).await;
+    assert!(running.waiting_for().is_empty());
+    clock.advance(110).await;
+    clock.until(|| !running.waiting_for().is_empty()).await;
 }
 
 #[tokio::test]

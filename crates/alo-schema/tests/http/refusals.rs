@@ -97,12 +97,13 @@ async fn an_unknown_id_nacks_its_message_until_it_is_registered() {
     let error = &topic.errors()[0];
     assert!(error.is_permanent() && !error.is_fatal());
     assert_says(error, "schema id 44: the registry does not know this id");
+    assert!(!error.to_string().contains("credentials"));
 
     mock.schema(44, Reply::avro(LONG));
     topic.send(long(44, 3));
     topic.close();
     assert_eq!(running.end().await.unwrap(), [0, 2, 3]);
-    assert_eq!(mock.ids(), [1, 44, 2, 44]);
+    assert_eq!(mock.ids(), [1, 44, 44, 44, 44, 44, 2, 44]);
 }
 
 #[tokio::test]

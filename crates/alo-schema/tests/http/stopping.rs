@@ -119,15 +119,11 @@ async fn a_stop_takes_a_schema_that_comes_in_time() {
     let topic = open(&[2]);
     let running = start(topic.source().longs(&registry));
     mock.asked(2).await;
-    // The clock stands still for as long as a blocking task runs.
-    let (done, is_done) = std::sync::mpsc::channel::<()>();
-    tokio::task::spawn_blocking(move || is_done.recv_timeout(secs(60)));
-    tokio::time::pause();
+    let _clock = Frozen::new();
     running.control.stop();
     mock.heal();
     assert_eq!(running.end().await.unwrap(), [0]);
     assert_eq!(topic.remaining(), []);
-    drop(done);
 }
 
 #[tokio::test]
@@ -194,6 +190,27 @@ async fn no_ack_deadline_fires_on_a_message_that_a_stop_has_left() {
     gate.send_replace(true);
     assert_eq!(running.end().await.unwrap(), [0]);
     assert_eq!(numbers(topic.remaining()), [0, 1]);
+}
+
+#[tokio::test]
+async fn the_wait_of_a_merged_input_that_was_stopped_ends_with_its_drain() {
+    let (mock, registry) = hanging().await;
+    let (topic, stuck, (_gate, handler)) = (open(&[2, 1]), open(&[1]), gated());
+    let source = topic.source().skip_nacks().ack_deadline(secs(100));
+    let (control, other) = (source.control(), stuck.source().skip_nacks());
+    let merged = (source.process_ordered(8, pass).longs(&registry)).merge(other.longs(&registry));
+    let running = start(merged.ack_deadline(secs(100)).process(1, handler));
+    mock.asked(2).await;
+    control.stop();
+    skip(REQUEST_TIMEOUT / 2).await;
+    assert_eq!((stuck.nacked(), topic.released()), (vec![], vec![]));
+    skip(REQUEST_TIMEOUT).await;
+    assert!(running.waiting_for().is_empty());
+    assert_eq!(numbers(stuck.nacked()), [0]);
+    assert_eq!((topic.acked(), topic.nacked()), (vec![], vec![]));
+    assert_eq!(numbers(topic.remaining()), [0, 1]);
+    running.stop().await;
+    assert!(running.end().await.unwrap().is_empty());
 }
 
 #[tokio::test]

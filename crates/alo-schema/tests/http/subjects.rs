@@ -48,12 +48,16 @@ async fn references_are_registered_first_and_sent_with_their_versions() {
     let mock = Mock::new();
     mock.route("POST /subjects/b/versions", Reply::ok(json!({"id": 4})));
     mock.route("POST /subjects/b", Reply::ok(json!({"version": 3})));
-    mock.route("POST /subjects/a/versions", Reply::ok(json!({"id": 5})));
+    let escaped = "%3A.ctx%3Aa%26b";
+    let register = format!("POST /subjects/{escaped}/versions");
+    mock.route(register, Reply::ok(json!({"id": 5})));
     let links = json!([{"name": "b.json", "subject": "b", "version": 3}]);
     let outer = json!({"schema": "{}", "schemaType": "JSON", "references": links});
-    mock.schema(5, Reply::ok(outer.clone()));
+    let by_id = format!("GET /schemas/ids/5?subject={escaped}");
+    mock.route(by_id, Reply::ok(outer.clone()));
     let schema = Schema::json("{}").reference("b.json", "b", Schema::json("true"));
-    let writer = mock.registry().register(Subject::named("a"), &schema).await;
+    let subject = Subject::named(":.ctx:a&b");
+    let writer = mock.registry().register(subject, &schema).await;
     assert_eq!(writer.unwrap().encode(&1).unwrap(), framed(5, b"1"));
     let requests = mock.requests();
     let inner = json!({"schema": "true", "schemaType": "JSON"});
@@ -90,4 +94,24 @@ async fn a_conflict_with_a_twin_that_registered_the_same_schema_is_no_failure() 
         .register(Subject::named("a"), &Schema::avro(LONG)))
     .await;
     assert_eq!(writer.unwrap().id(), 4);
+}
+
+#[tokio::test]
+async fn the_latest_schema_keeps_its_id_for_its_own_registry_and_subject() {
+    let mock = Mock::new();
+    let latest = Reply::ok(json!({"id": 4, "schema": "{}", "schemaType": "JSON"}));
+    mock.route("GET /subjects/a/versions/latest", latest);
+    let (registry, other) = (mock.registry(), mock.registry());
+    let schema = registry.latest("a").await.unwrap();
+    let writer = registry.clone().look_up(Subject::named("a"), &schema).await;
+    assert_eq!((writer.unwrap().id(), mock.lines().len()), (4, 1));
+
+    let changed = (schema.clone()).reference("b.json", "b", Schema::json("true"));
+    for writer in [
+        other.look_up(Subject::named("a"), &schema).await,
+        registry.look_up(Subject::named("b"), &schema).await,
+        registry.look_up(Subject::named("a"), &changed).await,
+    ] {
+        assert_says(writer.unwrap_err(), "the registry does not have it");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::sync::Once;
+use std::sync::{Once, mpsc};
 use std::time::Duration;
 
 pub(crate) use alo::testing::{Collector, TestMessage, Topic};
@@ -33,6 +33,39 @@ pub(crate) async fn skip(time: Duration) {
     tokio::time::pause();
     tokio::time::sleep(time).await;
     tokio::time::resume();
+}
+
+/// While it lives, the clock moves only by [`advance`](Self::advance), and sockets still work.
+pub(crate) struct Frozen {
+    /// The paused clock does not jump for as long as a blocking task runs.
+    _blocking: mpsc::Sender<()>,
+}
+
+impl Frozen {
+    pub(crate) fn new() -> Self {
+        let (done, is_done) = mpsc::channel();
+        tokio::task::spawn_blocking(move || is_done.recv_timeout(secs(60)));
+        tokio::time::pause();
+        Self { _blocking: done }
+    }
+
+    pub(crate) async fn advance(&self, millis: u64) {
+        tokio::time::advance(Duration::from_millis(millis)).await;
+    }
+
+    pub(crate) async fn until(&self, condition: impl Fn() -> bool) {
+        let began = std::time::Instant::now();
+        while !condition() {
+            assert!(began.elapsed() < secs(60), "it has stalled");
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        tokio::time::resume();
+    }
 }
 
 /// Turns a stall into a failure.

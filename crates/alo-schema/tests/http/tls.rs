@@ -7,6 +7,8 @@ use openssl::nid::Nid;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
 use openssl::x509::{X509, X509Name};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpListener;
 use tokio_native_tls::native_tls::{Identity, TlsAcceptor};
 
 use crate::refusals::fails_the_pipeline;
@@ -94,4 +96,22 @@ async fn a_certificate_for_another_name_fails_the_pipeline() {
     let error = fails_the_pipeline(&registry, long(1, 7)).await;
     assert_says(error, "IP address mismatch");
     assert!(mock.lines().is_empty());
+}
+
+#[tokio::test]
+async fn https_to_a_plain_port_fails_the_pipeline() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let registry = Registry::new(format!("https://{}", listener.local_addr().unwrap())).unwrap();
+    tokio::spawn(async move {
+        // Closing one that has unread bytes would reset it.
+        let mut open = Vec::new();
+        loop {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            let answer = b"HTTP/1.1 400 Bad Request\r\n\r\n";
+            stream.write_all(answer).await.unwrap();
+            open.push(stream);
+        }
+    });
+    let error = fails_the_pipeline(&registry, long(1, 7)).await;
+    assert_says(error, "does not answer with TLS; check the URL");
 }

@@ -17,6 +17,8 @@ use crate::registry::credentials::{Authorization, Server};
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 
+const MAY_LACK_THE_RIGHT: &str = "the credentials may lack the right to read it";
+
 /// How much of a registry's reason is shown.
 const MAX_REASON_CHARS: usize = 1_000;
 
@@ -66,8 +68,12 @@ impl Failure {
 impl<'a> Call<'a> {
     pub(super) fn new(request: Request<'a>) -> Result<Self, Refusal> {
         let (path, document) = match request {
-            Request::Schema(Id::Number(id)) => (format!("/schemas/ids/{id}"), None),
-            Request::Schema(Id::Guid(guid)) => (format!("/schemas/guids/{guid}"), None),
+            Request::Schema(Id::Number(id), None) => (format!("/schemas/ids/{id}"), None),
+            Request::Schema(Id::Number(id), Some(subject)) => {
+                let subject = utf8_percent_encode(subject, ESCAPED);
+                (format!("/schemas/ids/{id}?subject={subject}"), None)
+            }
+            Request::Schema(Id::Guid(guid), _) => (format!("/schemas/guids/{guid}"), None),
             // A version that was deleted softly is still what older schemas refer to.
             Request::Version(subject, version) => {
                 let subject = path_of(subject)?;
@@ -89,7 +95,7 @@ impl<'a> Call<'a> {
 
     /// Whether a refusal may nack a message.
     pub(super) fn is_for_a_message(&self) -> bool {
-        matches!(self.request, Request::Schema(_) | Request::Version(..))
+        matches!(self.request, Request::Schema(..) | Request::Version(..))
     }
 }
 
@@ -209,6 +215,12 @@ fn broken(server: &Server, error: reqwest::Error) -> Failure {
         let advice = "check its name, and the CA in `ca_pem`";
         return Failure::fatal(format!("{at}: {cause}; {advice}"));
     }
+    // What OpenSSL, by its version, makes of an answer in plain HTTP.
+    let signs = ["wrong version number", "packet length too long"];
+    if (causes.iter()).any(|cause| signs.iter().any(|sign| cause.contains(sign))) {
+        let advice = "check the URL, which may need `http://`";
+        return Failure::fatal(format!("{at} does not answer with TLS; {advice}"));
+    }
     let text = format!("{at}: {}", causes.last().map_or("", String::as_str));
     match is_unsendable {
         true => Failure::Refused(Refusal::Invalid(text)),
@@ -255,13 +267,17 @@ impl Reason {
                     retry_after: retry_after(response).unwrap_or_default(),
                 });
             }
-            (StatusCode::NOT_FOUND, Request::Schema(_), Some(40403)) => {
-                Refusal::Missing(UNKNOWN_ID.to_owned())
+            (StatusCode::NOT_FOUND, Request::Schema(..), Some(40403)) => {
+                Refusal::Missing(match server.credentials {
+                    // Karapace does not tell the two apart.
+                    Some(_) => format!("{UNKNOWN_ID}, or {MAY_LACK_THE_RIGHT}"),
+                    None => UNKNOWN_ID.to_owned(),
+                })
             }
-            (_, Request::Schema(Id::Guid(guid)), _) => Refusal::Fatal(format!(
+            (_, Request::Schema(Id::Guid(guid), _), _) => Refusal::Fatal(format!(
                 "{said}; check the URL, and that it has GUIDs: a record's header has {guid}"
             )),
-            (_, Request::Schema(_), _) => Refusal::Fatal(format!("{said}; check the URL")),
+            (_, Request::Schema(..), _) => Refusal::Fatal(format!("{said}; check the URL")),
             (StatusCode::NOT_FOUND, _, Some(40401..=40403)) => {
                 Refusal::Missing(format!("the registry does not have it{message}"))
             }

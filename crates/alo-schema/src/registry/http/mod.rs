@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::Mutex;
 use reqwest::Client;
+use tokio::time::Instant;
 
 use self::exchange::{Call, Failure, Outage};
 use super::api::{Answer, Refusal, Request};
@@ -18,11 +20,19 @@ const FIRST_WAIT: Duration = Duration::from_millis(100);
 /// Before jitter, which may double it.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
+/// How often, and how far apart, a message's request is repeated before a schema counts as missing.
+const LAG_TRIES: usize = 4;
+const LAG_WAIT: Duration = Duration::from_millis(500);
+
+/// For this long after such tries were in vain there are none, or junk with many ids would crawl.
+const LAG_REST: Duration = Duration::from_secs(10);
+
 pub(super) struct Http {
     client: Client,
     servers: Vec<Server>,
-    /// The server that answered last.
+    /// The server that answered last, or the next after one that has yet to answer.
     preferred: AtomicUsize,
+    last_in_vain: Mutex<Option<Instant>>,
     timeout: Duration,
     max_schema_bytes: usize,
 }
@@ -38,6 +48,7 @@ impl Http {
             client,
             servers,
             preferred: AtomicUsize::new(0),
+            last_in_vain: Mutex::default(),
             timeout,
             max_schema_bytes,
         }
@@ -45,6 +56,26 @@ impl Http {
 
     pub(super) async fn ask(&self, request: Request<'_>) -> Result<Answer, Refusal> {
         let call = Call::new(request)?;
+        let is_missing = |result: &_| matches!(result, Err(Refusal::Missing(_)));
+        let is_resting = || (self.last_in_vain.lock()).is_some_and(|at| at.elapsed() < LAG_REST);
+        let result = self.ask_through_outages(&call).await;
+        if !is_missing(&result) || !call.is_for_a_message() || is_resting() {
+            return result;
+        }
+        // One URL may stand for several replicas, of which one lags, and a nack is for good.
+        for _ in 0..LAG_TRIES {
+            tracing::debug!(request = call.path, "the schema is missing: asking again");
+            tokio::time::sleep(LAG_WAIT).await;
+            let result = self.ask_through_outages(&call).await;
+            if !is_missing(&result) {
+                return result;
+            }
+        }
+        *self.last_in_vain.lock() = Some(Instant::now());
+        result
+    }
+
+    async fn ask_through_outages(&self, call: &Call<'_>) -> Result<Answer, Refusal> {
         let mut waits = ExponentialBuilder::new()
             .with_min_delay(FIRST_WAIT)
             .with_max_delay(LONGEST_WAIT)
@@ -53,7 +84,7 @@ impl Http {
             .build();
         let mut waiting = None;
         loop {
-            let outage = match self.ask_each(&call).await {
+            let outage = match self.ask_each(call).await {
                 Ok(answer) if waiting.is_some() => {
                     tracing::info!(request = call.path, "the schema registry answers again");
                     return Ok(answer);
@@ -75,6 +106,9 @@ impl Http {
         let first = self.preferred.load(Ordering::Relaxed);
         let (mut refusal, mut outages) = (None, Vec::new());
         for index in (first..self.servers.len()).chain(0..first) {
+            // The request may be dropped while this server hangs.
+            let next = (index + 1) % self.servers.len();
+            self.preferred.store(next, Ordering::Relaxed);
             let result = self.exchange(&self.servers[index], call).await;
             let outcome = match &result {
                 Ok(_) => "answered",
