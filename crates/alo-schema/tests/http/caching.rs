@@ -91,7 +91,7 @@ async fn a_fetch_outlives_the_reader_that_began_it() {
 }
 
 #[tokio::test]
-async fn a_pipeline_outlives_another_runtime_that_was_fetching_its_schema() {
+async fn no_fetch_is_shared_with_another_runtime_which_may_shut_down() {
     let mock = Mock::new();
     mock.hold();
     let (registry, other) = (mock.registry(), tokio::runtime::Runtime::new().unwrap());
@@ -99,7 +99,7 @@ async fn a_pipeline_outlives_another_runtime_that_was_fetching_its_schema() {
     other.spawn(async move { read(&theirs, 1).await });
     mock.asked(1).await;
     let running = start(Topic::of(numbered(&[1])).source().longs(&registry));
-    until(|| !running.waiting_for().is_empty()).await;
+    mock.asked(2).await;
     tokio::task::spawn_blocking(|| drop(other)).await.unwrap();
     mock.heal();
     assert_eq!(running.end().await.unwrap(), [0]);
