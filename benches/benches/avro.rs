@@ -138,39 +138,34 @@ fn compare<W: Serialize, T>(
         );
     }
 
+    let source = || Source::<_>::new(records.iter().cycle().take(RECORDS).cloned());
     let round = |_| {
         let start = cpu_time();
         (bodies.iter().cycle().take(RECORDS)).for_each(|body| _ = black_box(bare(body)));
         let times = [
             cpu_time() - start,
-            through_alo(&runtime, &registry, &format, &records),
+            time(&runtime, source().decode(&registry, format.clone())),
+            time(&runtime, source()),
         ];
         times.map(|time| time.as_secs_f64() * 1e9 / RECORDS as f64)
     };
     let rounds = Vec::from_iter((0..rounds()).map(round));
-    let [bare, alo] = [0, 1].map(|side| median(rounds.iter().map(|round| round[side])));
-    let ratio = median(rounds.iter().map(|[bare, alo]| bare / alo));
-    println!("{name:24}{bare:12.1}{alo:12.1}{ratio:12.2}");
+    let [bare, alo, floor] = [0, 1, 2].map(|side| median(rounds.iter().map(|round| round[side])));
+    let ratio = median(rounds.iter().map(|[bare, alo, _]| bare / alo));
+    println!("{name:24}{bare:12.1}{alo:12.1}{ratio:12.2}{floor:14.1}");
 }
 
-fn through_alo<T>(
-    runtime: &Runtime,
-    registry: &Registry,
-    format: &Format<T>,
-    records: &[Record],
-) -> Duration {
+fn time<S: AloStream>(runtime: &Runtime, stream: S) -> Duration {
     let start = cpu_time();
-    let source = Source::<_>::new(records.iter().cycle().take(RECORDS).cloned());
-    let values = source.decode(registry, format.clone());
-    let pipeline = async { values.map(|value| _ = black_box(value)).run().await };
+    let pipeline = async { stream.map(|value| _ = black_box(value)).run().await };
     runtime.block_on(pipeline).unwrap();
     cpu_time() - start
 }
 
 fn main() {
     println!(
-        "{:24}{:>12}{:>12}{:>12}",
-        "ns a record", "apache-avro", "alo", "speed"
+        "{:24}{:>12}{:>12}{:>12}{:>14}",
+        "ns a record", "apache-avro", "alo", "speed", "no decoding"
     );
     let (written, newer) = (order_schema(), newer_order_schema());
     compare::<_, Tick>("two numbers", &tick_schema(), None, tick);

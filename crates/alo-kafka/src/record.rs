@@ -136,8 +136,14 @@ impl Message for Record {
         Box::new(all.filter_map(|(name, value)| Some((name, self.chunk().bytes(value)?))))
     }
 
+    #[inline]
     fn header(&self, name: &str) -> Option<&[u8]> {
-        self.chunk().header(self.entry(), name)
+        let entry = self.entry();
+        // Most records have none, and a schema's id is looked for in each.
+        if entry.headers.is_empty() {
+            return None;
+        }
+        self.chunk().header(entry, name)
     }
 
     fn origin(&self) -> Origin {

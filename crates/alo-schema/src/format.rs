@@ -62,12 +62,15 @@ impl<T: 'static> Format<T> {
     /// | enum | an enum, by its variants' names, or `String` |
     /// | union with `null` | `Option` |
     /// | other union | an enum whose variants are named as the branches: `Paid(Paid)`, `Long(i64)` |
-    /// | `int`, `long` | any number that the value fits |
+    /// | `int`, `long` | any integer that the value fits, or a float |
     /// | `bytes`, `fixed` | `Vec<u8>`, `[u8; N]` or `Bytes` |
     /// | `decimal`, `big-decimal` | `String`, a decimal type that reads one, or `f64` |
     /// | `uuid` | `String` or `Uuid` |
     /// | dates, times and timestamps | the number, or as ISO 8601 a `String` or a type of jiff or chrono |
     /// | `duration` | its 12 bytes |
+    ///
+    /// Inside `#[serde(flatten)]`, `untagged` and `tag`, serde sees each value only in the form that
+    /// [`generic`](Format::generic) gives.
     #[cfg(feature = "avro")]
     pub fn avro() -> Self
     where
@@ -175,11 +178,12 @@ impl<T> Format<T> {
 }
 
 impl Format<Value> {
-    /// Any record, as JSON.
+    /// A record of any format whose feature is on, as JSON.
     ///
     /// Of Avro, a union is its branch's value, bytes are an array of numbers, a decimal or a UUID
-    /// is a string, and a time is its number. Protobuf has its standard JSON form, but with the
-    /// schema's field names, with default values, and with 64-bit integers as numbers.
+    /// is a string, a time is its number, and a float that is not finite is `null`. Protobuf has its
+    /// standard JSON form, but with the schema's field names, with default values, and with 64-bit
+    /// integers as numbers. An `Any` of a type that the schema lacks has its bytes in Base64.
     pub fn generic() -> Self {
         Self::new(|written| match written.schema {
             #[cfg(feature = "avro")]

@@ -65,7 +65,7 @@ pub(crate) struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// `None` for a tombstone, or a message with no key. A header comes before a prefix, as it
     /// does for Confluent's deserializers.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(message: &'a impl Message, part: Part) -> Result<Option<Self>, Error> {
         let (bytes, name) = match part {
             Part::Key => (message.key(), "__key_schema_id"),

@@ -8,6 +8,7 @@ use crate::cache::Cache;
 use crate::format::{Decoder, Format, Written};
 use crate::frame::{Frame, Id, Part, Path};
 use crate::registry::{Fetched, Registry};
+use crate::schema::Language;
 
 /// One reader's own schemas and decoders, so that it shares nothing from one message to the next.
 pub(crate) struct Decoders<T> {
@@ -16,6 +17,8 @@ pub(crate) struct Decoders<T> {
     schemas: Cache<Id, Fetched>,
     /// A schema never changes, so neither does the reason why a format does not take it.
     by_type: Cache<(Id, Path), Result<Decoder<T>, String>>,
+    /// The id of the last record, if its schema has but one type. The next most often has it too.
+    last: Option<(Id, Language, Decoder<T>)>,
 }
 
 /// What came of decoding with the schemas at hand.
@@ -33,6 +36,7 @@ impl<T> Decoders<T> {
             max_payload_bytes: limits.payload_bytes,
             schemas: Cache::new(limits.cached_schemas),
             by_type: Cache::new(limits.cached_schemas),
+            last: None,
         }
     }
 
@@ -40,45 +44,74 @@ impl<T> Decoders<T> {
         self.schemas.insert(id, schema);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(
         &mut self,
         message: &impl Message,
         part: Part,
     ) -> Result<Attempt<T>, Error> {
-        let Some(mut frame) = Frame::of(message, part)? else {
+        let Some(frame) = Frame::of(message, part)? else {
             return Ok(Attempt::Decoded(None));
         };
-        let (id, max_payload_bytes) = (frame.id, self.max_payload_bytes);
-        if frame.body.len() > max_payload_bytes {
-            let limit = format!("`max_payload_bytes`, which is {max_payload_bytes}");
-            return Err(id.fault(format_args!("the {part} is over {limit}")));
+        if frame.body.len() > self.max_payload_bytes {
+            let limit = format!("`max_payload_bytes`, which is {}", self.max_payload_bytes);
+            return Err(frame.id.fault(format_args!("the {part} is over {limit}")));
         }
+        match &self.last {
+            Some((id, language, decoder)) if *id == frame.id => {
+                run(decoder, *language, &frame, part)
+            }
+            _ => self.look_up_and_decode(frame, part),
+        }
+    }
+
+    fn look_up_and_decode(
+        &mut self,
+        mut frame: Frame<'_>,
+        part: Part,
+    ) -> Result<Attempt<T>, Error> {
+        let id = frame.id;
         let Some(schema) = self.schemas.get(&id) else {
             return Ok(Attempt::Needs(id));
         };
         let schema = schema.as_ref().as_ref().map_err(|cause| id.fault(cause))?;
         let path = schema.path_of(&mut frame);
         let key = (id, path.map_err(|cause| id.fault(cause))?);
-        let decode = |decoder: &Result<Decoder<T>, String>| {
-            let decoder = decoder.as_ref().map_err(|cause| id.fault(cause))?;
-            let value = decoder(frame.body).map_err(|cause| {
-                let (language, target) = (schema.language(), std::any::type_name::<T>());
-                let text = format_args!("the {part} is not valid {language} for `{target}`");
-                id.fault(text).caused_by(cause)
-            })?;
-            Ok(Attempt::Decoded(Some(value)))
+        let bound;
+        let decoder = match self.by_type.get(&key) {
+            Some(decoder) => decoder,
+            None => {
+                bound = self.format.bind(&Written {
+                    schema,
+                    path: &key.1,
+                    max_payload_bytes: self.max_payload_bytes,
+                });
+                self.by_type.insert(key.clone(), bound.clone());
+                &bound
+            }
         };
-        if let Some(decoder) = self.by_type.get(&key) {
-            return decode(decoder);
+        let decoder = decoder.as_ref().map_err(|cause| id.fault(cause))?;
+        if key.1.is_empty() {
+            self.last = Some((id, schema.language(), Arc::clone(decoder)));
         }
-        let decoder = self.format.bind(&Written {
-            schema,
-            path: &key.1,
-            max_payload_bytes,
-        });
-        self.by_type.insert(key, decoder.clone());
-        decode(&decoder)
+        run(decoder, schema.language(), &frame, part)
+    }
+}
+
+#[inline(always)]
+fn run<T>(
+    decoder: &Decoder<T>,
+    language: Language,
+    frame: &Frame<'_>,
+    part: Part,
+) -> Result<Attempt<T>, Error> {
+    match decoder(frame.body) {
+        Ok(value) => Ok(Attempt::Decoded(Some(value))),
+        Err(cause) => {
+            let target = std::any::type_name::<T>();
+            let text = format_args!("the {part} is not valid {language} for `{target}`");
+            Err(frame.id.fault(text).caused_by(cause))
+        }
     }
 }
 

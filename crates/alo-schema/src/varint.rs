@@ -1,7 +1,7 @@
 //! The zigzag integers of Avro, which a Protobuf frame uses too.
 
 /// Takes a number off the front of `input`. `None` if it is cut short or is over 64 bits.
-#[inline]
+#[inline(always)]
 pub(crate) fn read(input: &mut &[u8]) -> Option<i64> {
     let mut bits = 0u64;
     for (index, &byte) in input.iter().take(10).enumerate() {

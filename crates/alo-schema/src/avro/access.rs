@@ -20,7 +20,7 @@ pub(super) struct Fields<'a, 'de> {
 }
 
 impl<'de> Fields<'_, 'de> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn read<T>(
         graph: &'de Graph,
         left: &'de [Field],
@@ -42,26 +42,31 @@ impl<'de> Fields<'_, 'de> {
         })
     }
 
-    /// Passes over the fields that the reader's schema lacks.
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Result<Option<&'de Field>, Fault> {
-        while let Some((field, rest)) = self.left.split_first() {
-            let Source::Skipped(writer) = &field.source else {
-                return Ok(Some(field));
-            };
-            self.input.spend_on::<()>()?;
-            let skipped = Datum::new(writer, field.of, self.input).and_then(Datum::skip);
-            skipped.map_err(|fault| fault.within(&field.name))?;
-            self.left = rest;
+        while let Some(field) = self.left.first() {
+            match &field.source {
+                Source::Skipped(writer) => self.skip(writer, field)?,
+                _ => return Ok(Some(field)),
+            }
         }
         Ok(None)
+    }
+
+    /// Passes over a field that the reader's schema lacks.
+    #[inline(never)]
+    fn skip(&mut self, writer: &'de Graph, field: &Field) -> Result<(), Fault> {
+        self.left.split_off_first();
+        self.input.spend_on::<()>()?;
+        let skipped = Datum::new(writer, field.of, self.input).and_then(Datum::skip);
+        skipped.map_err(|fault| fault.within(&field.name))
     }
 }
 
 impl<'de> MapAccess<'de> for Fields<'_, 'de> {
     type Error = Fault;
 
-    #[inline]
+    #[inline(always)]
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         seed: K,
@@ -78,7 +83,7 @@ impl<'de> MapAccess<'de> for Fields<'_, 'de> {
             .map(Some)
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
         let field = self.left.split_off_first();
         let field = field.ok_or_else(|| Fault::new("the record has no more fields"))?;
@@ -111,7 +116,7 @@ pub(super) struct Items<'a, 'de> {
 }
 
 impl<'de> Items<'_, 'de> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn read<T>(
         graph: &'de Graph,
         of: TypeId,
@@ -135,7 +140,7 @@ impl<'de> Items<'_, 'de> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn value<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
         self.input.spend_on::<V::Value>()?;
         let value = seed.deserialize(Datum::new(self.graph, self.of, self.input)?)?;
@@ -155,7 +160,7 @@ impl<'de> Items<'_, 'de> {
 impl<'de> SeqAccess<'de> for Items<'_, 'de> {
     type Error = Fault;
 
-    #[inline]
+    #[inline(always)]
     fn next_element_seed<V: DeserializeSeed<'de>>(
         &mut self,
         seed: V,
@@ -173,7 +178,7 @@ impl<'de> SeqAccess<'de> for Items<'_, 'de> {
 impl<'de> MapAccess<'de> for Items<'_, 'de> {
     type Error = Fault;
 
-    #[inline]
+    #[inline(always)]
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         seed: K,
@@ -187,7 +192,7 @@ impl<'de> MapAccess<'de> for Items<'_, 'de> {
             .map(Some)
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
         self.value(seed)
     }
@@ -220,7 +225,7 @@ impl<'de> VariantAccess<'de> for Datum<'_, 'de> {
     type Error = Fault;
 
     fn unit_variant(self) -> Result<(), Fault> {
-        self.skip()
+        self.skip_unless_text()
     }
 
     fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, Fault> {

@@ -3,8 +3,8 @@
 use serde::ser::{self, Serialize};
 
 use super::fault::Fault;
-use super::graph::{Field, MAP_KEY, Shape};
-use super::ser::{Fit, Slot, encode_default};
+use super::graph::{Field, Graph, MAP_KEY, Shape};
+use super::slot::{Fit, Slot};
 use crate::varint;
 
 /// Puts the count of a block's items before them, and ends the array or the map.
@@ -23,15 +23,17 @@ pub(super) struct Sequence<'a> {
     slot: Slot<'a>,
     start: usize,
     count: usize,
+    bytes: Vec<u8>,
 }
 
 impl<'a> Sequence<'a> {
     pub(super) fn new(slot: Slot<'a>) -> Result<Self, Fault> {
         match slot.of.shape {
-            Shape::Array(_) | Shape::Bytes | Shape::Fixed(_) if slot.converts() => Ok(Self {
-                start: slot.output.len(),
+            Shape::Array(_) | Shape::Bytes | Shape::Fixed(_) => Ok(Self {
+                start: slot.output.as_ref().map_or(0, |output| output.len()),
                 slot,
                 count: 0,
+                bytes: Vec::new(),
             }),
             _ => Err(slot.refuse("a sequence")),
         }
@@ -40,37 +42,40 @@ impl<'a> Sequence<'a> {
     fn push<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
         self.count += 1;
         let slot = &mut self.slot;
-        if let Shape::Array(items) = slot.of.shape {
-            return slot.context.write(items, value, slot.output);
+        match (&slot.of.shape, &mut slot.output) {
+            (Shape::Array(items), Some(output)) => slot.context.write(*items, value, output)?,
+            (Shape::Array(_), None) => {}
+            _ => {
+                let number = value.serialize(serde_json::value::Serializer).ok();
+                let byte = number.and_then(|number| u8::try_from(number.as_u64()?).ok());
+                let other = || slot.refuse("a sequence that is not of bytes");
+                self.bytes.push(byte.ok_or_else(other)?);
+            }
         }
-        let number = value.serialize(serde_json::value::Serializer).ok();
-        let byte = number.and_then(|number| u8::try_from(number.as_u64()?).ok());
-        let byte = byte.ok_or_else(|| slot.refuse("a sequence that is not of bytes"))?;
-        slot.output.push(byte);
         Ok(())
     }
 
-    fn finish(self) -> Result<(), Fault> {
-        if let Shape::Array(_) = self.slot.of.shape {
-            close_block(self.slot.output, self.start, self.count);
-            return Ok(());
+    fn finish(self) -> Result<Fit, Fault> {
+        match self.slot.of.shape {
+            Shape::Array(_) => (self.slot).write(Fit::Same, |output| {
+                close_block(output, self.start, self.count)
+            }),
+            _ => self.slot.put(Fit::Converted, &self.bytes),
         }
-        let bytes = self.slot.output.split_off(self.start);
-        self.slot.put(&bytes)
     }
 }
 
 macro_rules! sequences {
     ($($name:ident::$method:ident)*) => {$(
         impl ser::$name for Sequence<'_> {
-            type Ok = ();
+            type Ok = Fit;
             type Error = Fault;
 
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Fault> {
                 self.push(value)
             }
 
-            fn end(self) -> Result<(), Fault> {
+            fn end(self) -> Result<Fit, Fault> {
                 self.finish()
             }
         }
@@ -85,6 +90,7 @@ sequences! {
 /// A map or a record.
 pub(super) struct Entries<'a> {
     slot: Slot<'a>,
+    fit: Fit,
     start: usize,
     /// The entries that are in the output. Those of a record are its first fields.
     count: usize,
@@ -97,73 +103,96 @@ pub(super) struct Entries<'a> {
 impl<'a> Entries<'a> {
     /// `name` is that of a struct.
     pub(super) fn new(slot: Slot<'a>, name: Option<&str>) -> Result<Self, Fault> {
-        let is_namesake = name.is_some_and(|name| slot.of.answers_to(name));
-        match slot.of.shape {
-            Shape::Record(_) | Shape::Map(_) if slot.converts() => {}
-            Shape::Record(_) if is_namesake => {}
+        let fit = match slot.of.shape {
+            Shape::Record(_) if name.is_some_and(|name| slot.of.answers_to(name)) => Fit::Named,
+            Shape::Record(_) => Fit::Near,
+            Shape::Map(_) => Fit::Converted,
             _ => return Err(slot.refuse("a struct or a map")),
-        }
+        };
         Ok(Self {
-            start: slot.output.len(),
+            start: slot.output.as_ref().map_or(0, |output| output.len()),
             slot,
+            fit,
             count: 0,
             early: Vec::new(),
             key: String::new(),
         })
     }
 
+    /// A struct is for the record of its name even if its fields are wrong, and for no other.
+    fn is_chosen(&self) -> bool {
+        self.fit == Fit::Named && self.slot.output.is_none()
+    }
+
     fn put<T: Serialize + ?Sized>(&mut self, key: &str, value: &T) -> Result<(), Fault> {
-        let (context, of) = (self.slot.context, self.slot.of);
-        if let Shape::Map(values) = of.shape {
-            self.count += 1;
-            (context.slot(&MAP_KEY, Fit::Only, self.slot.output)).put(key.as_bytes())?;
-            let written = context.write(values, value, self.slot.output);
-            return written.map_err(|fault| fault.within(key));
+        if self.is_chosen() {
+            return Ok(());
         }
-        let mut left = of.fields().iter().enumerate().skip(self.count);
-        let found = left.find(|(_, field)| field.name == key);
-        let found = found.filter(|(place, _)| self.early.iter().all(|(other, _)| other != place));
-        let Some((place, field)) = found else {
-            return Err(Fault::new(format_args!(
-                "{of} has no field `{key}`, or it came twice"
-            )));
+        let (context, of) = (self.slot.context, self.slot.of);
+        let (id, place) = match of.shape {
+            Shape::Map(values) => {
+                let slot = Slot::new(context, &MAP_KEY, self.slot.output.as_deref_mut());
+                slot.put(Fit::Same, key.as_bytes())?;
+                (values, self.count)
+            }
+            _ => self.field(key).map(|(place, field)| (field.of, place))?,
         };
-        let output = if place == self.count {
+        let mut output = self.slot.output.as_deref_mut();
+        if place == self.count {
             self.count += 1;
-            &mut *self.slot.output
         } else {
-            &mut self.early.push_mut((place, Vec::new())).1
-        };
-        let written = context.write(field.of, value, output);
+            let (_, early) = self.early.push_mut((place, Vec::new()));
+            output = output.and(Some(early));
+        }
+        let written = output.map_or(Ok(()), |output| context.write(id, value, output));
         written.map_err(|fault| fault.within(key))
     }
 
-    pub(super) fn finish(mut self) -> Result<(), Fault> {
-        if let Shape::Map(_) = self.slot.of.shape {
-            close_block(self.slot.output, self.start, self.count);
-        }
-        for (place, field) in self.slot.of.fields().iter().enumerate().skip(self.count) {
-            match self.early.iter().find(|(other, _)| *other == place) {
-                Some((_, bytes)) => self.slot.output.extend_from_slice(bytes),
-                None => self.put_default(field)?,
-            }
-        }
-        Ok(())
+    fn field(&self, name: &str) -> Result<(usize, &'a Field), Fault> {
+        let of = self.slot.of;
+        let mut left = of.fields().iter().enumerate().skip(self.count);
+        let found = left.find(|(_, field)| field.name == name);
+        let found = found.filter(|(place, _)| self.early.iter().all(|(other, _)| other != place));
+        found.ok_or_else(|| Fault::new(format!("{of} has no field `{name}`, or it came twice")))
     }
 
-    fn put_default(&mut self, field: &Field) -> Result<(), Fault> {
-        let context = self.slot.context;
-        if encode_default(context.graph, field, context.defaults, self.slot.output)? {
-            return Ok(());
+    pub(super) fn finish(mut self) -> Result<Fit, Fault> {
+        if self.is_chosen() {
+            return Ok(self.fit);
         }
-        // An `Option` with `skip_serializing_if` is left out when it is `None`.
-        let null = context.write(field.of, &(), self.slot.output);
-        null.map_err(|_| Fault::new("it is missing, and has no default").within(&field.name))
+        let (context, of) = (self.slot.context, self.slot.of);
+        if let Shape::Map(_) = of.shape {
+            return (self.slot).write(self.fit, |output| {
+                close_block(output, self.start, self.count)
+            });
+        }
+        for (place, field) in of.fields().iter().enumerate().skip(self.count) {
+            let early = self.early.iter().find(|(other, _)| *other == place);
+            match (early, &mut self.slot.output) {
+                (None, _) if !may_be_left_out(context.graph, field) => {
+                    return Err(Fault::new("it is missing, and has no default").within(&field.name));
+                }
+                (_, None) => {}
+                (Some((_, bytes)), Some(output)) => output.extend_from_slice(bytes),
+                (None, Some(output)) => {
+                    if !context.write_default(field, output)? {
+                        context.write(field.of, &(), output)?;
+                    }
+                }
+            }
+        }
+        Ok(self.fit)
     }
 }
 
+/// An `Option` with `skip_serializing_if` is left out when it is `None`.
+fn may_be_left_out(graph: &Graph, field: &Field) -> bool {
+    let mut types = graph.branches(&field.of).iter();
+    field.default.is_some() || types.any(|id| matches!(graph[*id].shape, Shape::Null))
+}
+
 impl ser::SerializeMap for Entries<'_> {
-    type Ok = ();
+    type Ok = Fit;
     type Error = Fault;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Fault> {
@@ -179,7 +208,7 @@ impl ser::SerializeMap for Entries<'_> {
         self.put(&key, value)
     }
 
-    fn end(self) -> Result<(), Fault> {
+    fn end(self) -> Result<Fit, Fault> {
         self.finish()
     }
 }
@@ -187,7 +216,7 @@ impl ser::SerializeMap for Entries<'_> {
 macro_rules! structs {
     ($($name:ident)*) => {$(
         impl ser::$name for Entries<'_> {
-            type Ok = ();
+            type Ok = Fit;
             type Error = Fault;
 
             fn serialize_field<T>(&mut self, key: &'static str, value: &T) -> Result<(), Fault>
@@ -197,7 +226,7 @@ macro_rules! structs {
                 self.put(key, value)
             }
 
-            fn end(self) -> Result<(), Fault> {
+            fn end(self) -> Result<Fit, Fault> {
                 self.finish()
             }
         }

@@ -10,7 +10,7 @@ use super::input::{Input, utf8};
 use super::logical::Logical;
 use crate::varint;
 
-#[inline]
+#[inline(always)]
 pub(crate) fn decode<T: DeserializeOwned>(
     graph: &Graph,
     body: &[u8],
@@ -41,7 +41,7 @@ pub(super) struct Datum<'a, 'de> {
 }
 
 impl<'a, 'de> Datum<'a, 'de> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         graph: &'de Graph,
         id: TypeId,
@@ -61,6 +61,17 @@ impl<'a, 'de> Datum<'a, 'de> {
 
     pub(super) fn skip(self) -> Result<(), Fault> {
         self.deserialize_ignored_any(IgnoredAny).map(drop)
+    }
+
+    /// For a variant with no content. A text is what the variant should have been chosen by.
+    pub(super) fn skip_unless_text(self) -> Result<(), Fault> {
+        match self.of.shape {
+            Shape::String | Shape::Enum { .. } => Err(Fault::new(format_args!(
+                "the variant for {} has no content",
+                self.of
+            ))),
+            _ => self.skip(),
+        }
     }
 
     /// The bytes of a `bytes`, a `fixed` or a `string`, which are then read.
@@ -113,7 +124,7 @@ impl<'a, 'de> Datum<'a, 'de> {
 
 macro_rules! forward {
     ($to:ident: $($method:ident($($ignored:ty),*))*) => {$(
-        #[inline]
+        #[inline(always)]
         fn $method<V: Visitor<'de>>(self, $(_: $ignored,)* visitor: V) -> Result<V::Value, Fault> {
             self.$to(visitor)
         }
@@ -159,7 +170,7 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.of.shape {
             Shape::Null => visitor.visit_none(),
@@ -167,7 +178,7 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_str<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Fault> {
         if let Shape::String = self.of.shape {
             return visitor.visit_borrowed_str(self.input.text()?);
@@ -184,14 +195,35 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_f64<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Fault> {
+        if let Shape::Double = self.of.shape {
+            return visitor.visit_f64(f64::from_le_bytes(self.input.array()?));
+        }
         if let Some(Logical::Decimal { .. } | Logical::BigDecimal) = self.of.logical
             && let Some(text) = self.logical_text()?
         {
             return visitor.visit_f64(text.parse().map_err(Fault::new)?);
         }
         self.deserialize_any(visitor)
+    }
+
+    #[inline(always)]
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match self.of.shape {
+            Shape::Long | Shape::Int => visitor.visit_i64(self.input.long()?),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    #[inline(always)]
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match &self.of.shape {
+            Shape::Record(fields) => {
+                Fields::read(self.graph, fields, self.input, |it| visitor.visit_map(it))
+            }
+            _ => self.deserialize_any(visitor),
+        }
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Fault> {
@@ -237,23 +269,25 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
         let of = self.of;
         let named = variants.iter().find(|variant| **variant == &*of.name);
         let named = named.or_else(|| variants.iter().find(|variant| of.answers_to(variant)));
-        let is_symbol = |symbols: &[Symbol], name: &str| {
-            symbols
-                .iter()
-                .any(|it| it.as_deref().is_ok_and(|it| it == name))
+        let body = self.input.rest;
+        let text = match &of.shape {
+            Shape::Mismatch(cause) => return Err(Fault::new(cause)),
+            _ if of.is_among_others && named.is_some() => None,
+            Shape::Enum { symbols, .. } => Some(self.symbol(symbols)?),
+            Shape::String => Some(self.input.text()?),
+            _ => None,
         };
-        let symbol = match (&of.shape, named) {
-            (Shape::Mismatch(cause), _) => return Err(Fault::new(cause)),
-            (Shape::Enum { symbols, .. }, _) if named.is_none_or(|it| is_symbol(symbols, it)) => {
-                self.symbol(symbols)?
+        match text {
+            Some(text) if named.is_none() || variants.contains(&text) => {
+                visitor.visit_enum(text.into_deserializer())
             }
-            (Shape::String, None) => self.input.text()?,
+            // Also a text that was written before its field became a union.
             _ => {
+                self.input.rest = body;
                 let name = named.copied().unwrap_or(of.short_name());
-                return visitor.visit_enum(Branch { name, datum: self });
+                visitor.visit_enum(Branch { name, datum: self })
             }
-        };
-        visitor.visit_enum(symbol.into_deserializer())
+        }
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Fault> {
@@ -269,5 +303,8 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
     forward!(deserialize_unit: deserialize_unit_struct(&'static str));
     forward!(deserialize_seq: deserialize_tuple(usize) deserialize_tuple_struct(&'static str, usize));
 
-    serde::forward_to_deserialize_any! { bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 map struct }
+    forward!(deserialize_i64: deserialize_i32() deserialize_u32() deserialize_u64());
+    forward!(deserialize_map: deserialize_struct(&'static str, &'static [&'static str]));
+
+    serde::forward_to_deserialize_any! { bool i8 i16 i128 u8 u16 u128 }
 }

@@ -26,10 +26,15 @@ pub(crate) struct Type {
     pub(super) shape: Shape,
     /// The full name of a record, an enum or a fixed, and else Avro's word for the type.
     pub(super) name: Arc<str>,
-    pub(super) aliases: Vec<String>,
+    pub(super) aliases: Arc<[String]>,
     pub(super) logical: Option<Logical>,
+    /// Whether it is a string or an enum in a union with more than it and `null`. A Rust enum's
+    /// variant then stands for the branch, and elsewhere for the value.
+    pub(super) is_among_others: bool,
 }
 
+// A plain tag is quicker to match than one that hides in a `Vec`.
+#[repr(u8)]
 pub(super) enum Shape {
     Null,
     Boolean,
@@ -43,8 +48,9 @@ pub(super) enum Shape {
     Array(TypeId),
     Map(TypeId),
     Enum {
-        symbols: Vec<Symbol>,
-        default: Option<String>,
+        symbols: Arc<[Symbol]>,
+        /// The index of the symbol that stands for unknown ones.
+        default: Option<usize>,
     },
     Record(Vec<Field>),
     Union(Vec<TypeId>),
@@ -90,6 +96,14 @@ impl Graph {
         self.types.len() - 1
     }
 
+    /// Those of a union, and else the type itself.
+    pub(super) fn branches<'a>(&'a self, id: &'a TypeId) -> &'a [TypeId] {
+        match &self[*id].shape {
+            Shape::Union(branches) => branches,
+            _ => std::slice::from_ref(id),
+        }
+    }
+
     /// The branch that `body` has if the schema is a union, and else nothing.
     #[inline]
     pub(crate) fn path_of(&self, mut body: &[u8]) -> Option<Path> {
@@ -118,9 +132,25 @@ impl Type {
         Self {
             shape,
             name: name.into(),
-            aliases: Vec::new(),
+            aliases: Arc::default(),
             logical: None,
+            is_among_others: false,
         }
+    }
+
+    /// The same type, with its values in another form.
+    pub(super) fn reshaped(&self, shape: Shape) -> Self {
+        Self {
+            shape,
+            name: Arc::clone(&self.name),
+            aliases: Arc::clone(&self.aliases),
+            ..*self
+        }
+    }
+
+    pub(super) fn among_others(mut self) -> Self {
+        self.is_among_others = true;
+        self
     }
 
     pub(super) fn is_named(&self) -> bool {

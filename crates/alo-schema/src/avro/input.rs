@@ -24,7 +24,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn spend(&mut self, bytes: usize) -> Result<(), Fault> {
         self.allowance.spend(bytes).map_err(Fault::new)
     }
@@ -35,7 +35,7 @@ impl<'a> Input<'a> {
         self.spend(size_of::<T>().max(4))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn nested<T>(
         &mut self,
         read: impl FnOnce(&mut Self) -> Result<T, Fault>,
@@ -50,7 +50,7 @@ impl<'a> Input<'a> {
         value
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn long(&mut self) -> Result<i64, Fault> {
         varint::read(&mut self.rest).ok_or_else(|| Fault::new("a number is cut short or too long"))
     }
@@ -61,20 +61,20 @@ impl<'a> Input<'a> {
         number.map_err(|_| Fault::new("an int is over 32 bits"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, count: usize) -> Result<&'a [u8], Fault> {
         let taken = self.rest.split_off(..count);
         taken.ok_or_else(|| Fault::new("the body is cut short"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
         let mut array = [0; N];
         array.copy_from_slice(self.take(N)?);
         Ok(array)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn bytes(&mut self) -> Result<&'a [u8], Fault> {
         let length = self.long()?.try_into();
         self.take(length.map_err(|_| Fault::new("a length is negative"))?)
@@ -88,7 +88,7 @@ impl<'a> Input<'a> {
     }
 
     /// The member of `choices` whose index comes next.
-    #[inline]
+    #[inline(always)]
     pub(super) fn choice<'c, T>(&mut self, choices: &'c [T], of: &str) -> Result<&'c T, Fault> {
         let index = self.long()?;
         let choice = usize::try_from(index).ok().and_then(|at| choices.get(at));

@@ -4,11 +4,15 @@ use std::fmt;
 
 use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
-use jiff::civil::{Date, DateTime, Time};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
+use jiff::civil::{DateTime, Time};
+use jiff::fmt::temporal::Pieces;
+use serde_json::Value;
 use uuid::Uuid;
 
 use super::fault::Fault;
+use super::graph::Shape;
+use super::parse::whole;
 use crate::varint;
 
 /// The time that a number takes to print grows with the square of its length.
@@ -23,7 +27,7 @@ const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Logical {
-    Decimal { precision: usize, scale: usize },
+    Decimal { precision: u64, scale: i64 },
     BigDecimal,
     Uuid,
     Date,
@@ -41,6 +45,33 @@ pub(super) enum Unit {
 }
 
 impl Logical {
+    /// What is unknown, or is on the wrong type, counts for nothing. But a decimal with a bad
+    /// precision stays one, or its bytes would be read as text.
+    pub(super) fn of(schema: &Value, shape: &Shape) -> Result<Option<Self>, String> {
+        let name = schema["logicalType"].as_str().unwrap_or_default();
+        Ok(Some(match (name, shape) {
+            ("decimal", Shape::Bytes | Shape::Fixed(_)) => Self::Decimal {
+                precision: (whole(&schema["precision"]).filter(|it| *it > 0)).unwrap_or(MAX_DIGITS),
+                scale: match &schema["scale"] {
+                    Value::Null => 0,
+                    scale => whole(scale).ok_or("a decimal's `scale` is not a whole number")?,
+                },
+            },
+            ("big-decimal", Shape::Bytes) => Self::BigDecimal,
+            ("uuid", Shape::String | Shape::Bytes | Shape::Fixed(16)) => Self::Uuid,
+            ("date", Shape::Int) => Self::Date,
+            ("time-millis", Shape::Int) => Self::Time(Unit::Millis),
+            ("time-micros", Shape::Long) => Self::Time(Unit::Micros),
+            ("timestamp-millis", Shape::Long) => Self::Timestamp(Unit::Millis),
+            ("timestamp-micros", Shape::Long) => Self::Timestamp(Unit::Micros),
+            ("timestamp-nanos", Shape::Long) => Self::Timestamp(Unit::Nanos),
+            ("local-timestamp-millis", Shape::Long) => Self::LocalTimestamp(Unit::Millis),
+            ("local-timestamp-micros", Shape::Long) => Self::LocalTimestamp(Unit::Micros),
+            ("local-timestamp-nanos", Shape::Long) => Self::LocalTimestamp(Unit::Nanos),
+            _ => return Ok(None),
+        }))
+    }
+
     /// Whether the same bytes mean the same under both.
     pub(super) fn agrees_with(self, other: Self) -> bool {
         match (self, other) {
@@ -73,22 +104,37 @@ impl Logical {
     /// What is finer than the unit is dropped.
     pub(super) fn text_to_number(self, text: &str) -> Result<i64, Fault> {
         let since = match self {
-            Self::Date => (text.parse()).map(|at: Date| at.duration_since(EPOCH.date())),
-            Self::Time(_) => (text.parse()).map(|at: Time| at.duration_since(EPOCH.time())),
-            Self::Timestamp(_) => text.parse().map(|at: Timestamp| at.as_duration()),
-            _ => (text.parse()).map(|at: DateTime| at.duration_since(EPOCH)),
+            Self::Time(_) => {
+                let at: Time = text.parse().map_err(|cause| self.unfit(cause))?;
+                at.duration_since(EPOCH.time())
+            }
+            _ => self.since_epoch(text)?,
         };
-        let since = since.map_err(|cause| self.unfit(cause))?;
         let number = since.as_nanos().div_euclid(self.nanos());
         number
             .try_into()
             .map_err(|_| self.unfit("it is out of range"))
     }
 
+    /// From the pieces, since jiff's timestamps end before 9999-12-31, the usual date for "never".
+    fn since_epoch(self, text: &str) -> Result<SignedDuration, Fault> {
+        let pieces = Pieces::parse(text).map_err(|cause| self.unfit(cause))?;
+        let at = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+        let since = at.duration_since(EPOCH);
+        match (self, pieces.to_numeric_offset()) {
+            (Self::Timestamp(_), Some(offset)) => {
+                Ok(since - SignedDuration::from_secs(offset.seconds().into()))
+            }
+            (Self::Timestamp(_), None) => Err(self.unfit("it has no offset, such as `Z`")),
+            (_, Some(_)) => Err(self.unfit("it has an offset, which would be lost")),
+            (_, None) => Ok(since),
+        }
+    }
+
     /// A decimal or a UUID.
     pub(super) fn bytes_to_text(self, mut bytes: &[u8]) -> Result<String, Fault> {
         let (unscaled, scale) = match self {
-            Self::Decimal { scale, .. } => (bytes, i64::try_from(scale).ok()),
+            Self::Decimal { scale, .. } => (bytes, Some(scale)),
             Self::BigDecimal => {
                 let length = varint::read(&mut bytes).and_then(|it| usize::try_from(it).ok());
                 let parts = length.and_then(|length| bytes.split_at_checked(length));
@@ -127,11 +173,11 @@ impl Logical {
             varint::write(scale, &mut bytes);
             return Ok(bytes);
         };
-        if scale as u64 > MAX_DIGITS || size > Some(MAX_DECIMAL_BYTES) {
+        if scale.unsigned_abs() > MAX_DIGITS || size > Some(MAX_DECIMAL_BYTES) {
             return Err(self.too_long());
         }
-        let scaled = number.with_scale(scale as i64);
-        if scaled != number || scaled.digits() > precision as u64 {
+        let scaled = number.with_scale(scale);
+        if scaled != number || scaled.digits() > precision {
             return Err(self.unfit(format_args!("{text} has too many digits")));
         }
         let bytes = scaled.into_bigint_and_scale().0.to_signed_bytes_be();

@@ -16,6 +16,7 @@ mod logical;
 mod parse;
 mod resolve;
 mod ser;
+mod slot;
 mod strict;
 
 pub(crate) use self::de::decode;

@@ -1,186 +1,183 @@
 //! From a schema's text to its [`Graph`].
+//!
+//! A record that is refused goes to the dead letters, so this takes whatever some library writes
+//! with: any names, and defaults that fit nothing.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use apache_avro::Schema as Avro;
-use apache_avro::schema::{FixedSchema, InnerDecimalSchema, Name, RecordSchema, UuidSchema};
-use foldhash::HashMap;
-use serde_json::{Value, json};
+use foldhash::{HashMap, HashSet};
+use serde_json::Value;
 
 use super::graph::{Field, Graph, Shape, Source, Type, TypeId};
-use super::logical::{Logical, Unit};
+use super::logical::Logical;
 use crate::Schema;
 
-// The parser is not shown these two keys under their own names. It would refuse a default that
-// Java takes and no reader needs, and it copies a type for each alias.
-const DEFAULT: &str = "alo.default";
-const ALIASES: &str = "alo.aliases";
+/// Each type has a copy of its namespace.
+const MAX_NAME_BYTES: usize = 1_000;
 
 impl Graph {
     pub(crate) fn parse(schema: &Schema) -> Result<Self, String> {
-        // As the fields of one record, each schema can use the names of those before it.
-        let mut fields = Vec::new();
-        for reference in schema.dependencies() {
+        let mut parser = Parser::default();
+        for reference in schema.imports() {
             let within = |cause| format!("in its reference {:?}: {cause}", reference.name);
-            fields.push(json_of(&reference.schema).map_err(within)?);
+            parser.text(&reference.schema.text).map_err(within)?;
         }
-        fields.push(json_of(schema)?);
-        let field = |(index, schema)| json!({"name": format!("_{index}"), "type": schema});
-        let fields = Vec::from_iter(fields.into_iter().enumerate().map(field));
-        let all = json!({"type": "record", "name": "_with_references", "fields": fields});
-        let all = Avro::parse(all).map_err(|cause| cause.to_string())?;
-
-        let mut builder = Builder::default();
-        if let Avro::Record(all) = &all {
-            for field in &all.fields {
-                builder.graph.root = builder.add(&field.schema)?;
-            }
-        }
-        let mut graph = builder.graph;
-        graph.is_raw = matches!(graph[graph.root].shape, Shape::Bytes);
+        let root = parser.text(&schema.text)?;
+        let mut graph = parser.graph;
+        (graph.root, graph.is_raw) = (root, matches!(graph[root].shape, Shape::Bytes));
         Ok(graph)
     }
 }
 
-fn json_of(schema: &Schema) -> Result<Value, String> {
-    let mut json = serde_json::from_str(&schema.text).map_err(|e| format!("not JSON: {e}"))?;
-    set_aside(&mut json);
-    Ok(json)
-}
-
-fn set_aside(json: &mut Value) {
-    match json {
-        Value::Array(items) => items.iter_mut().for_each(set_aside),
-        Value::Object(object) => {
-            object.remove("doc");
-            for (key, aside) in [("default", DEFAULT), ("aliases", ALIASES)] {
-                if let Some(value) = object.remove(key) {
-                    object.insert(aside.to_owned(), value);
-                }
-            }
-            for key in ["type", "fields", "items", "values"] {
-                object.get_mut(key).into_iter().for_each(set_aside);
-            }
-        }
-        _ => {}
-    }
-}
-
-fn aliases(attributes: &BTreeMap<String, Value>) -> Vec<String> {
-    let listed = attributes.get(ALIASES).and_then(Value::as_array);
-    let names = listed.into_iter().flatten().filter_map(Value::as_str);
-    names.map(str::to_owned).collect()
-}
-
 #[derive(Default)]
-struct Builder<'a> {
+struct Parser {
     graph: Graph,
-    names: HashMap<&'a Name, TypeId>,
+    names: HashMap<Arc<str>, TypeId>,
 }
 
-impl<'a> Builder<'a> {
-    fn add(&mut self, schema: &'a Avro) -> Result<TypeId, String> {
-        let (shape, name) = match schema {
-            Avro::Ref { name } => {
-                let known = self.names.get(name).copied();
-                return known.ok_or_else(|| format!("the type `{name}` is not defined"));
-            }
-            Avro::Record(record) => return self.record(record),
-            Avro::Enum(of) => {
-                let default = of.attributes.get(DEFAULT).and_then(Value::as_str);
-                let shape = Shape::Enum {
-                    symbols: of.symbols.iter().cloned().map(Ok).collect(),
-                    default: default.map(str::to_owned),
-                };
-                return Ok(self.named(shape, &of.name, &of.attributes));
-            }
-            Avro::Fixed(fixed) | Avro::Duration(fixed) | Avro::Uuid(UuidSchema::Fixed(fixed)) => {
-                return Ok(self.fixed(fixed, schema));
-            }
-            Avro::Decimal(decimal) => match &decimal.inner {
-                InnerDecimalSchema::Fixed(fixed) => return Ok(self.fixed(fixed, schema)),
-                InnerDecimalSchema::Bytes => (Shape::Bytes, "bytes"),
+impl Parser {
+    /// The JSON parser's bound on nesting is this one's too.
+    fn text(&mut self, text: &str) -> Result<TypeId, String> {
+        let json = serde_json::from_str(text).map_err(|cause| format!("not JSON: {cause}"))?;
+        self.any(&json, "")
+    }
+
+    fn any(&mut self, json: &Value, namespace: &str) -> Result<TypeId, String> {
+        let word = match json {
+            Value::Array(branches) => return self.union(branches, namespace),
+            Value::String(word) => word,
+            _ => match &json["type"] {
+                Value::String(word) => word,
+                Value::Null => return Err("a schema has no `type`".to_owned()),
+                inner => return self.any(inner, namespace),
             },
-            Avro::Array(array) => (Shape::Array(self.add(&array.items)?), "array"),
-            Avro::Map(map) => (Shape::Map(self.add(&map.types)?), "map"),
-            Avro::Union(union) => {
-                let branches = union.variants().iter().map(|branch| self.add(branch));
-                (Shape::Union(branches.collect::<Result<_, _>>()?), "union")
+        };
+        let shape = match &**word {
+            "null" => Shape::Null,
+            "boolean" => Shape::Boolean,
+            "int" => Shape::Int,
+            "long" => Shape::Long,
+            "float" => Shape::Float,
+            "double" => Shape::Double,
+            "string" => Shape::String,
+            "bytes" => Shape::Bytes,
+            _ if json.is_string() => return self.known(word, namespace),
+            "array" => Shape::Array(self.any(&json["items"], namespace)?),
+            "map" => Shape::Map(self.any(&json["values"], namespace)?),
+            "record" | "error" => return self.record(json, namespace),
+            "enum" => return self.named(enumeration(json)?, json, namespace),
+            "fixed" => {
+                let size = whole(&json["size"]).ok_or("a fixed has no `size`")?;
+                return self.named(Shape::Fixed(size), json, namespace);
             }
-            Avro::Null => (Shape::Null, "null"),
-            Avro::Boolean => (Shape::Boolean, "boolean"),
-            Avro::Float => (Shape::Float, "float"),
-            Avro::Double => (Shape::Double, "double"),
-            Avro::String | Avro::Uuid(UuidSchema::String) => (Shape::String, "string"),
-            Avro::Bytes | Avro::BigDecimal | Avro::Uuid(UuidSchema::Bytes) => {
-                (Shape::Bytes, "bytes")
-            }
-            Avro::Int | Avro::Date | Avro::TimeMillis => (Shape::Int, "int"),
-            Avro::Long
-            | Avro::TimeMicros
-            | Avro::TimestampMillis
-            | Avro::TimestampMicros
-            | Avro::TimestampNanos
-            | Avro::LocalTimestampMillis
-            | Avro::LocalTimestampMicros
-            | Avro::LocalTimestampNanos => (Shape::Long, "long"),
+            _ => return self.known(word, namespace),
         };
         Ok(self.graph.add(Type {
-            logical: logical(schema),
-            ..Type::new(shape, name)
+            logical: Logical::of(json, &shape)?,
+            ..Type::new(shape, &**word)
         }))
     }
 
-    fn named(&mut self, shape: Shape, name: &'a Name, more: &BTreeMap<String, Value>) -> TypeId {
+    /// Java writes the name of a type that has no namespace bare, even inside a namespace.
+    fn known(&self, name: &str, namespace: &str) -> Result<TypeId, String> {
+        let full = full_name(name, namespace)?;
+        let found = self.names.get(&*full).or_else(|| self.names.get(name));
+        found
+            .copied()
+            .ok_or_else(|| format!("the type {full:?} is not defined"))
+    }
+
+    fn named(&mut self, shape: Shape, json: &Value, namespace: &str) -> Result<TypeId, String> {
+        let name = json["name"]
+            .as_str()
+            .ok_or("a record, enum or fixed has no `name`")?;
+        let name = full_name(name, json["namespace"].as_str().unwrap_or(namespace))?;
         let id = self.graph.add(Type {
-            aliases: aliases(more),
-            ..Type::new(shape, name.as_ref())
+            aliases: texts(&json["aliases"]).collect(),
+            logical: Logical::of(json, &shape)?,
+            ..Type::new(shape, name)
         });
-        self.names.insert(name, id);
-        id
+        self.names.insert(Arc::clone(&self.graph[id].name), id);
+        Ok(id)
     }
 
-    fn fixed(&mut self, fixed: &'a FixedSchema, schema: &Avro) -> TypeId {
-        let id = self.named(Shape::Fixed(fixed.size), &fixed.name, &fixed.attributes);
-        self.graph.types[id].logical = logical(schema);
-        id
-    }
-
-    fn record(&mut self, record: &'a RecordSchema) -> Result<TypeId, String> {
+    fn record(&mut self, json: &Value, namespace: &str) -> Result<TypeId, String> {
         // Its fields may refer to it.
-        let id = self.named(Shape::Null, &record.name, &record.attributes);
-        let mut fields = Vec::new();
-        for field in &record.fields {
+        let id = self.named(Shape::Record(Vec::new()), json, namespace)?;
+        let record = Arc::clone(&self.graph[id].name);
+        let (namespace, _) = record.rsplit_once('.').unwrap_or_default();
+        let invalid = |cause| format!("the record {record:?} {cause}");
+        let (mut fields, mut names) = (Vec::new(), HashSet::default());
+        for field in json["fields"]
+            .as_array()
+            .ok_or_else(|| invalid("has no `fields`"))?
+        {
+            let name = field["name"].as_str().filter(|name| names.insert(*name));
+            let name = name.ok_or_else(|| invalid("has a field with no `name` of its own"))?;
             fields.push(Field {
-                name: field.name.clone(),
-                aliases: aliases(&field.custom_attributes),
-                default: field.custom_attributes.get(DEFAULT).cloned(),
-                of: self.add(&field.schema)?,
+                name: name.to_owned(),
+                aliases: texts(&field["aliases"]).collect(),
+                default: field.get("default").cloned(),
+                of: self.any(&field["type"], namespace)?,
                 source: Source::Body,
             });
         }
         self.graph.types[id].shape = Shape::Record(fields);
         Ok(id)
     }
+
+    fn union(&mut self, branches: &[Value], namespace: &str) -> Result<TypeId, String> {
+        let branches = branches.iter().map(|branch| self.any(branch, namespace));
+        let mut branches: Vec<_> = branches.collect::<Result<_, _>>()?;
+        let is_null = |id: &&TypeId| matches!(self.graph[**id].shape, Shape::Null);
+        let has_several = branches.len() - branches.iter().filter(is_null).count() > 1;
+        for id in &mut branches {
+            let branch = &self.graph[*id];
+            let shape = match &branch.shape {
+                Shape::Union(_) => return Err("a union is a branch of a union".to_owned()),
+                Shape::String if has_several => Shape::String,
+                Shape::Enum { symbols, default } if has_several => Shape::Enum {
+                    symbols: Arc::clone(symbols),
+                    default: *default,
+                },
+                _ => continue,
+            };
+            *id = self.graph.add(branch.reshaped(shape).among_others());
+        }
+        Ok(self.graph.add(Type::new(Shape::Union(branches), "union")))
+    }
 }
 
-fn logical(schema: &Avro) -> Option<Logical> {
-    Some(match schema {
-        Avro::Decimal(decimal) => Logical::Decimal {
-            precision: decimal.precision.get(),
-            scale: decimal.scale,
-        },
-        Avro::BigDecimal => Logical::BigDecimal,
-        Avro::Uuid(_) => Logical::Uuid,
-        Avro::Date => Logical::Date,
-        Avro::TimeMillis => Logical::Time(Unit::Millis),
-        Avro::TimeMicros => Logical::Time(Unit::Micros),
-        Avro::TimestampMillis => Logical::Timestamp(Unit::Millis),
-        Avro::TimestampMicros => Logical::Timestamp(Unit::Micros),
-        Avro::TimestampNanos => Logical::Timestamp(Unit::Nanos),
-        Avro::LocalTimestampMillis => Logical::LocalTimestamp(Unit::Millis),
-        Avro::LocalTimestampMicros => Logical::LocalTimestamp(Unit::Micros),
-        Avro::LocalTimestampNanos => Logical::LocalTimestamp(Unit::Nanos),
-        _ => return None,
+fn enumeration(json: &Value) -> Result<Shape, String> {
+    let symbols = Vec::from_iter(texts(&json["symbols"]));
+    if json["symbols"].as_array().map(Vec::len) != Some(symbols.len()) {
+        return Err("an enum's `symbols` are not a list of strings".to_owned());
+    }
+    Ok(Shape::Enum {
+        default: symbols.iter().position(|it| json["default"] == **it),
+        symbols: symbols.into_iter().map(Ok).collect(),
     })
+}
+
+fn full_name(name: &str, namespace: &str) -> Result<String, String> {
+    if name.len() + namespace.len() > MAX_NAME_BYTES {
+        return Err(format!(
+            "a name is over the limit of {MAX_NAME_BYTES} bytes"
+        ));
+    }
+    Ok(match name.contains('.') || namespace.is_empty() {
+        true => name.trim_start_matches('.').to_owned(),
+        false => format!("{namespace}.{name}"),
+    })
+}
+
+fn texts(list: &Value) -> impl Iterator<Item = String> {
+    let items = list.as_array().into_iter().flatten();
+    items.filter_map(Value::as_str).map(str::to_owned)
+}
+
+/// Kafka Connect writes some numbers as strings.
+pub(super) fn whole<N: TryFrom<i64>>(json: &Value) -> Option<N> {
+    let number = json.as_i64().or_else(|| json.as_str()?.parse().ok());
+    number?.try_into().ok()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::graph::{Field, Graph, Shape, Source, Symbol, Type, TypeId, without_namespace};
-use super::ser::encode_default;
+use super::ser::Context;
 use crate::Schema;
 
 pub(crate) struct ReaderSchema {
@@ -21,7 +21,7 @@ impl ReaderSchema {
         for (id, record) in graph.types.iter().enumerate() {
             for (place, field) in record.fields().iter().enumerate() {
                 let mut bytes = Vec::new();
-                let has_default = encode_default(&graph, field, 0, &mut bytes);
+                let has_default = Context::new(&graph).write_default(field, &mut bytes);
                 if has_default.map_err(|fault| format!("{record}: {fault}"))? {
                     defaults.insert((id, place), bytes.into());
                 }
@@ -85,10 +85,7 @@ impl Resolver<'_> {
             let branches = branches.iter().map(|it| self.pair(*it, read)).collect();
             return (self.resolved).add(Type::new(Shape::Union(branches), "union"));
         }
-        let candidates = match &reader[read].shape {
-            Shape::Union(branches) => branches,
-            _ => std::slice::from_ref(&read),
-        };
+        let candidates = reader.branches(&read);
         let ranked = candidates
             .iter()
             .filter_map(|&id| Some((rank(theirs, &reader[id])?, id)));
@@ -106,10 +103,7 @@ impl Resolver<'_> {
         }
         let ours = &reader[read];
         let shape = self.shape(theirs, ours);
-        let id = self.resolved.add(Type {
-            logical: ours.logical,
-            ..Type::new(shape, Arc::clone(&ours.name))
-        });
+        let id = self.resolved.add(ours.reshaped(shape));
         self.pairs.insert((written, read), id);
         if let Shape::Record(_) = ours.shape {
             self.unfinished.push((id, written, read));
@@ -128,7 +122,7 @@ impl Resolver<'_> {
                 },
                 Shape::Enum { symbols, default },
             ) => Shape::Enum {
-                symbols: resolve_symbols(written, symbols, default.as_ref()),
+                symbols: resolve_symbols(written, symbols, *default),
                 default: None,
             },
             (Shape::Float, _) => Shape::Float,
@@ -218,22 +212,22 @@ fn rank(theirs: &Type, ours: &Type) -> Option<Match> {
         (Shape::Int, Shape::Long)
         | (Shape::Int | Shape::Long, Shape::Float)
         | (Shape::Int | Shape::Long | Shape::Float, Shape::Double) => Some(Match::Promoted),
-        // The text of a UUID is not its 16 bytes.
-        (Shape::String, Shape::Bytes) | (Shape::Bytes, Shape::String) => {
-            ours.logical.is_none().then_some(Match::Promoted)
-        }
+        // The text of a decimal or a UUID is not its bytes.
+        (Shape::String, Shape::Bytes) | (Shape::Bytes, Shape::String) => theirs
+            .logical
+            .or(ours.logical)
+            .is_none()
+            .then_some(Match::Promoted),
         _ => None,
     }
 }
 
-fn resolve_symbols(written: &[Symbol], read: &[Symbol], default: Option<&String>) -> Vec<Symbol> {
+fn resolve_symbols(written: &[Symbol], read: &[Symbol], default: Option<usize>) -> Arc<[Symbol]> {
     let known = HashSet::from_iter(read.iter().flatten());
-    let resolve = |symbol: &String| {
-        let found = [symbol]
-            .into_iter()
-            .chain(default)
-            .find(|it| known.contains(it));
-        found.cloned().ok_or_else(|| symbol.clone())
+    let resolve = |symbol: &String| match default {
+        _ if known.contains(symbol) => Ok(symbol.clone()),
+        Some(default) => read[default].clone(),
+        None => Err(symbol.clone()),
     };
     written.iter().flatten().map(resolve).collect()
 }

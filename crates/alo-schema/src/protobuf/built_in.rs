@@ -2,17 +2,8 @@
 /// so leave out of a schema's references.
 pub(super) fn built_in(name: &str) -> Option<String> {
     let declarations = match name {
-        "confluent/meta.proto" => {
-            r#"import "google/protobuf/descriptor.proto";
-            message Meta { string doc = 1; map<string, string> params = 2;
-            repeated string tags = 3; repeated Rule rules = 4; }
-            message Rule { string name = 1; string doc = 2; string expr = 3; string sql = 4; }
-            extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-            extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-            extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-            extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-            extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }"#
-        }
+        // It has only options, which are never looked at.
+        "confluent/meta.proto" => "",
         "confluent/type/decimal.proto" => {
             "message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }"
         }

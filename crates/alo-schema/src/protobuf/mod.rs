@@ -2,6 +2,7 @@
 
 mod built_in;
 mod json;
+mod options;
 
 use std::sync::OnceLock;
 
@@ -12,6 +13,7 @@ use protox::file::{File, FileResolver, GoogleFileResolver};
 
 use self::built_in::built_in;
 pub(crate) use self::json::to_json;
+use self::options::strip_custom_options;
 use crate::frame::Path;
 use crate::schema::Schema;
 
@@ -126,18 +128,25 @@ fn invalid(cause: protox::Error) -> String {
 /// Never reads a file from the disk.
 struct Imports(Schema);
 
-impl FileResolver for Imports {
-    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+impl Imports {
+    fn find(&self, name: &str) -> Result<File, protox::Error> {
         if name == ROOT {
             return open(name, &self.0.text);
         }
+        if let Some(import) = self.0.imports().iter().find(|it| it.name == name) {
+            return open(name, &import.schema.text);
+        }
+        let text = built_in(name).ok_or_else(|| protox::Error::file_not_found(name))?;
+        File::from_source(name, &text)
+    }
+}
+
+impl FileResolver for Imports {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         GoogleFileResolver::new().open_file(name).or_else(|_| {
-            let mut known = self.0.imports().into_iter();
-            if let Some(import) = known.find(|reference| reference.name == name) {
-                return open(name, &import.schema.text);
-            }
-            let text = built_in(name).ok_or_else(|| protox::Error::file_not_found(name))?;
-            File::from_source(name, &text)
+            let mut file = self.find(name)?.into();
+            strip_custom_options(&mut file);
+            Ok(File::from_file_descriptor_proto(file))
         })
     }
 }

@@ -99,7 +99,8 @@ impl Registry {
     }
 
     /// An empty registry in this process, for tests. Its ids count from 1. It finds a schema by its
-    /// exact text, and takes any change of a schema as compatible.
+    /// exact text. Since it stands in for other teams too, it takes any schema that can be read, and
+    /// any change of one as compatible.
     pub fn in_memory() -> Self {
         Self::of(Backend::Memory(Mutex::default()), Limits::default())
     }
@@ -141,7 +142,9 @@ impl Registry {
     /// subject's earlier versions.
     pub async fn register(&self, subject: Subject, schema: &Schema) -> Result<Writer, Error> {
         #[cfg(feature = "avro")]
-        crate::avro::check_strictly(schema).map_err(Error::config)?;
+        if let Backend::Http(_) = self.0.backend {
+            crate::avro::check_strictly(schema).map_err(Error::config)?;
+        }
         self.writer(&subject, schema, Submission::Register).await
     }
 

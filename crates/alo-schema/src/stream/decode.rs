@@ -7,7 +7,8 @@ use alo::stream::Input;
 use alo::{Alo, AloStream, Control, Error, Message};
 use pin_project::pin_project;
 
-use super::fetching::{Fetching, Left};
+use super::fetching::Fetching;
+use super::left::Left;
 use crate::frame::Part;
 use crate::reader::{Attempt, Decoders};
 use crate::{Format, Registry};

@@ -1,12 +1,9 @@
 use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use alo::stream::Input;
-use alo::{Ack, Alo, AloStream, Control, Error, ErrorKind, WaitGuard, Watch};
+use alo::{Control, Error, ErrorKind, WaitGuard, Watch};
 use futures::FutureExt;
-use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
@@ -19,7 +16,7 @@ const GRACE: Duration = Duration::from_secs(1);
 /// A shorter fetch is not shown as a wait, since the end of each wait restarts every ack deadline.
 const PROMPT: Duration = Duration::from_millis(100);
 
-fn wait_guard(control: &Control) -> WaitGuard {
+pub(super) fn wait_guard(control: &Control) -> WaitGuard {
     control.wait_guard("schema registry")
 }
 
@@ -87,72 +84,5 @@ async fn fetch(registry: Registry, id: Id, control: Control) -> Option<Result<Fe
     match schema.await {
         Err(error) if !error.is_fatal() && control.drain().is_some() => None,
         fetched => Some(fetched),
-    }
-}
-
-/// The messages that a stop has left for the next start.
-///
-/// Releasing one at once would rewind its partition, and with it the messages that are still being
-/// finished. [`TooLate`](alo::stream::TooLate) keeps them until it is dropped, but one input of a
-/// `merge` can outlive its drain by any time, so these are released at the cut-off too.
-pub(super) struct Left {
-    kept: Arc<Kept>,
-    task: JoinHandle<()>,
-}
-
-/// The guard keeps an ack deadline from nacking them. `None` once they are released.
-type Kept = Mutex<Option<(Vec<Ack>, WaitGuard)>>;
-
-impl Left {
-    pub(super) fn new<T>(message: Alo<T>, control: &Control) -> Self {
-        let kept = Arc::new(Mutex::new(Some((Vec::new(), wait_guard(control)))));
-        let cut_off = control.drain().map_or_else(Instant::now, |it| it.cut_off());
-        let shared = Arc::clone(&kept);
-        let task = tokio::spawn(async move {
-            sleep_until(cut_off).await;
-            release(&shared);
-        });
-        let left = Self { kept, task };
-        left.keep(message);
-        left
-    }
-
-    /// Lets the stages upstream finish what they have started.
-    pub(super) fn poll_rest<S: AloStream>(
-        &self,
-        mut input: Pin<&mut Input<S>>,
-        cx: &mut Context<'_>,
-    ) -> Poll<()> {
-        const BOUND: usize = 1 << 20;
-        let is_full = || (self.kept.lock().as_ref()).is_some_and(|(acks, _)| acks.len() >= BOUND);
-        while !is_full()
-            && let Some(message) = ready!(input.as_mut().poll_recv(cx))
-        {
-            self.keep(message);
-        }
-        Poll::Ready(())
-    }
-
-    fn keep<T>(&self, message: Alo<T>) {
-        let (_, mut ack) = message.into_parts();
-        ack.park();
-        if let Some((acks, _)) = &mut *self.kept.lock() {
-            return acks.push(ack);
-        }
-        ack.release();
-    }
-}
-
-impl Drop for Left {
-    fn drop(&mut self) {
-        self.task.abort();
-        release(&self.kept);
-    }
-}
-
-fn release(kept: &Kept) {
-    let kept = kept.lock().take();
-    if let Some((acks, _guard)) = kept {
-        acks.into_iter().for_each(Ack::release);
     }
 }

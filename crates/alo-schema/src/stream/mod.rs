@@ -2,6 +2,7 @@
 
 mod decode;
 mod fetching;
+mod left;
 
 use alo::{AloStream, Decoded, Error, ErrorKind, Message, WithRecord};
 

@@ -177,6 +177,10 @@ fn an_unknown_symbol_becomes_the_enums_default() {
 
 #[test]
 fn logical_types_that_mean_different_things_do_not_match() {
+    assert_permanent(
+        resolved(&decimal(9, 2), json!(123.45), &json!("string")),
+        "cannot be read",
+    );
     let [millis, micros] = ["timestamp-millis", "timestamp-micros"].map(|it| logical(it, "long"));
     assert_permanent(resolved(&millis, json!(1), &micros), "timestamp-millis");
     assert_eq!(resolved(&millis, json!(1), &json!("long")).unwrap(), 1);

@@ -135,6 +135,12 @@ fn a_union_goes_by_the_names_of_its_branches() {
     both_ways(&events, b"\x08\x02a", Event::String("a".to_owned()));
     both_ways(&events, &[10], Event::Ping);
     both_ways(&with_id("Paid"), &[2], Event::Paid { id: 1 });
+    both_ways(
+        &json!(["null", "string"]),
+        b"\x02\x02a",
+        Event::String("a".to_owned()),
+    );
+    both_ways(&events, b"\x08\x08Ping", Event::String("Ping".to_owned()));
     let other = Written::with(&with_id("Refunded"));
     assert_permanent(other.read::<Event>(&[2]), "unknown variant `Refunded`");
 }
@@ -200,6 +206,12 @@ fn a_time_is_its_number_or_its_text() {
     for (name, of, number, text) in [
         ("date", "int", -1, "1969-12-31"),
         ("time-millis", "int", 3_723_004, "01:02:03.004"),
+        (
+            "timestamp-millis",
+            "long",
+            253_402_300_799_000,
+            "9999-12-31T23:59:59Z",
+        ),
         ("time-micros", "long", 1, "00:00:00.000001"),
         (
             "timestamp-millis",
@@ -253,4 +265,26 @@ fn a_uuid_is_its_text() {
         &as_string,
         uuid::Uuid::parse_str(&text).unwrap(),
     );
+}
+
+#[test]
+fn a_variant_that_is_named_like_its_type_is_still_a_value() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum Kind {
+        String,
+        Number,
+        Null,
+        Kind,
+    }
+    let kind = json!({"type": "enum", "name": "Kind", "symbols": ["Null", "Number"]});
+    both_ways(&kind, &[2], Kind::Number);
+    both_ways(&json!(["null", kind]), &[2, 0], Some(Kind::Null));
+    both_ways(&json!("string"), b"\x0CNumber", Kind::Number);
+    both_ways(
+        &json!(["null", "string"]),
+        b"\x02\x08Null",
+        Some(Kind::Null),
+    );
+    let among_others = Written::with(&json!(["int", "string"]));
+    assert_permanent(among_others.read::<Kind>(b"\x02\x0CNumber"), "no content");
 }

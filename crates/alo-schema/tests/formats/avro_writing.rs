@@ -67,5 +67,56 @@ fn a_value_never_becomes_another_record_by_chance() {
         written.body(&json!({"id": 1})),
         "fits both `Paid` and `Cancelled`",
     );
-    assert_eq!(written.body(&json!({"id": "a"})).unwrap(), b"\0\x02\x02a");
+    assert_permanent(written.body(&json!({"id": "a"})), "fits both");
+
+    #[derive(Serialize)]
+    enum B {
+        Other,
+    }
+    let with_other = |name| json!({"type": "enum", "name": name, "symbols": ["Other"]});
+    let written = Written::with(&json!([with_other("A"), with_other("B")]));
+    assert_eq!(written.body(&B::Other).unwrap(), [2, 0]);
+    assert_permanent(written.body(&"Other"), "fits both");
+}
+
+#[test]
+fn nothing_is_changed_to_make_it_fit() {
+    let body = |schema: Value, value: Value| Written::with(&schema).body(&value);
+    assert_eq!(
+        body(json!(["null", "double", "int"]), json!(7)).unwrap(),
+        [4, 14]
+    );
+    assert_permanent(body(json!("float"), json!(16_777_217)), "16777217");
+    assert_permanent(
+        body(json!("double"), json!((1_i64 << 53) + 1)),
+        "9007199254740993",
+    );
+    assert_permanent(body(json!("float"), json!(1e300)), "expected `float`");
+    let [instant, local] =
+        ["timestamp-millis", "local-timestamp-millis"].map(|it| logical(it, "long"));
+    assert_permanent(
+        body(local, json!("2000-01-01T10:00:00+02:00")),
+        "has an offset",
+    );
+    assert_permanent(body(instant, json!("2000-01-01T10:00:00")), "has no offset");
+}
+
+#[test]
+fn a_branch_is_chosen_by_its_keys_alone() {
+    let (a, b) = (
+        record("A", json!([["c", "N"], ["x", "int"]])),
+        record("B", json!([["c", "N"], ["y", "int"]])),
+    );
+    let written = Written::with(&record("N", json!([["u", ["null", a, b]]])));
+    // Trying each branch in full would take 2^50 steps.
+    let value = (0..50).fold(
+        json!({"u": null}),
+        |inner, _| json!({"u": {"c": inner, "y": 1}}),
+    );
+    assert_eq!(
+        written
+            .read::<Value>(&written.body(&value).unwrap())
+            .unwrap(),
+        value
+    );
 }

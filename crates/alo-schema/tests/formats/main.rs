@@ -2,10 +2,11 @@
 
 mod avro_bounds;
 mod avro_resolution;
+mod avro_schemas;
 mod avro_types;
 mod avro_writing;
 mod fuzz;
 mod operators;
-mod protobuf_bounds;
+mod protobuf_generic;
 mod support;
 mod writers;

@@ -115,3 +115,27 @@ async fn the_latest_schema_keeps_its_id_for_its_own_registry_and_subject() {
         assert_says(writer.unwrap_err(), "the registry does not have it");
     }
 }
+
+#[tokio::test]
+async fn a_schema_that_some_libraries_cannot_read_is_not_registered() {
+    let mock = Mock::new();
+    let sloppy = r#"{"type": "record", "name": "R", "fields": [
+        {"name": "a", "type": "string", "default": null}]}"#;
+    for (text, cause) in [
+        (
+            r#"{"type": "fixed", "name": "my-server.F", "size": 1}"#,
+            "my-server.F",
+        ),
+        (r#"["int", "int"]"#, "duplicate"),
+        (sloppy, "default"),
+    ] {
+        let writer = (mock
+            .registry()
+            .register(Subject::named("a"), &Schema::avro(text)))
+        .await;
+        let error = writer.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config);
+        assert_says(error, cause);
+    }
+    assert!(mock.lines().is_empty());
+}

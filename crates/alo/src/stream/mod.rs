@@ -31,7 +31,6 @@ mod publish;
 mod reduce;
 mod sequence;
 mod throttle;
-mod too_late;
 mod try_map;
 
 pub use self::ack_deadline::AckDeadline;
@@ -61,9 +60,6 @@ pub use self::process::{
 pub use self::publish::{Publish, PublishOutput};
 pub use self::reduce::ReduceByKey;
 pub use self::throttle::{Throttle, ThrottleByKey};
-// Public for alo's other crates alone.
-#[doc(hidden)]
-pub use self::too_late::TooLate;
 pub use self::try_map::{Decode, TryMap};
 use crate::Alo;
 
