@@ -115,6 +115,8 @@ impl Survey {
         // The state first: once it says that a rebalance is over, the assignments are all there.
         self.sources = match (self.control.end(), self.control.health().state()) {
             (Some(End::Stopped | End::Failed(_)), _) => Sources::Ending,
+            // After the source has run out, a stop still leaves messages in the stages between.
+            _ if self.control.drain().is_some() => Sources::Ending,
             (_, State::Connecting | State::Rebalancing) => Sources::Changing,
             _ if self.control.is_rewinding() => Sources::Changing,
             (_, State::Paused) => Sources::Paused,

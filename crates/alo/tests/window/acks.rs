@@ -145,3 +145,23 @@ async fn a_released_window_comes_again_with_each_event_once() {
     assert_eq!(results, [partial(0, &[1, 2]), partial(10, &[11, 12])]);
     assert_eq!(topic.remaining(), [0; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_window_is_not_whole_without_what_a_stop_has_left_upstream() {
+    let topic = Topic::new();
+    send(&topic, 0, &[1, 2]);
+    send(&topic, 1, &[14, 15, 16]);
+    topic.close();
+    let slow = |event| async move {
+        let seconds = [(2, 1), (16, 20)].iter().find(|(it, _)| *it == event);
+        tokio::time::sleep(secs(seconds.map_or(0, |(_, seconds)| *seconds))).await;
+        anyhow::Ok(event)
+    };
+    let throttled =
+        (topic.source().process(8, slow)).throttle(alo::Rate::per_second(0.001).with_burst(3));
+    let mut windows = tens(throttled).collect().boxed();
+    assert_eq!(watch(&mut windows, 2_000).await, []);
+    windows.control().stop();
+    let seen = watch(&mut windows, 25_000).await;
+    assert_eq!(seen, [partial(0, &[1]), partial(10, &[14, 15])]);
+}
