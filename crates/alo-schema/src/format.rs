@@ -69,6 +69,9 @@ impl<T: 'static> Format<T> {
     /// | dates, times and timestamps | the number, or as ISO 8601 a `String` or a type of jiff or chrono |
     /// | `duration` | its 12 bytes |
     ///
+    /// A string or an enum that is alone in its field, or beside only `null`, picks a variant by its
+    /// value. To read a field that has since become a wider union, use [`avro_as`](Self::avro_as).
+    ///
     /// Inside `#[serde(flatten)]`, `untagged` and `tag`, serde sees each value only in the form that
     /// [`generic`](Format::generic) gives.
     #[cfg(feature = "avro")]

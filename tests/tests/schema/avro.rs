@@ -51,7 +51,6 @@ struct Order {
     due: String,
     token: String,
     payer: Payer,
-    #[serde(default)]
     currency: String,
 }
 
@@ -157,10 +156,15 @@ async fn pythons_records_are_read_across_a_change_of_schema() {
     // Only a reader's schema knows the default.
     let resolving = Format::<Order>::avro_as(&Schema::avro(scene.own(ORDER))).unwrap();
     assert_eq!(scene.read(&topic, resolving).await, orders("EUR"));
-    assert_eq!(
-        scene.read(&topic, Format::<Order>::avro()).await,
-        orders("")
-    );
+    #[derive(Deserialize)]
+    struct Charge {
+        id: i64,
+        #[serde(default)]
+        currency: String,
+    }
+    let charges = Format::avro().map(|charge: Charge| (charge.id, charge.currency));
+    let expected = orders("").map(|order| (order.id, order.currency));
+    assert_eq!(scene.read(&topic, charges).await, expected);
 
     let summary = r#"{"type": "record", "name": "NS.Order", "fields": [
         {"name": "number", "aliases": ["id"], "type": "double"},

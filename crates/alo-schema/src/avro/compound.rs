@@ -148,6 +148,20 @@ impl<'a> Entries<'a> {
         written.map_err(|fault| fault.within(key))
     }
 
+    /// `skip_serializing_if` does not say whether it skips `None` or the default.
+    fn skip(&self, key: &str) -> Result<(), Fault> {
+        let Some(field) = self.slot.of.fields().iter().find(|it| it.name == key) else {
+            return Ok(());
+        };
+        let has_value = field.default.as_ref().is_some_and(|it| !it.is_null());
+        if has_value && is_nullable(self.slot.context.graph, field) && !self.is_chosen() {
+            return Err(
+                Fault::new("it is skipped, which could mean null or its default").within(key),
+            );
+        }
+        Ok(())
+    }
+
     fn field(&self, name: &str) -> Result<(usize, &'a Field), Fault> {
         let of = self.slot.of;
         let mut left = of.fields().iter().enumerate().skip(self.count);
@@ -169,7 +183,8 @@ impl<'a> Entries<'a> {
         for (place, field) in of.fields().iter().enumerate().skip(self.count) {
             let early = self.early.iter().find(|(other, _)| *other == place);
             match (early, &mut self.slot.output) {
-                (None, _) if !may_be_left_out(context.graph, field) => {
+                // An `Option` with `skip_serializing_if` is left out when it is `None`.
+                (None, _) if field.default.is_none() && !is_nullable(context.graph, field) => {
                     return Err(Fault::new("it is missing, and has no default").within(&field.name));
                 }
                 (_, None) => {}
@@ -181,14 +196,15 @@ impl<'a> Entries<'a> {
                 }
             }
         }
-        Ok(self.fit)
+        // An empty map fits every record that has defaults.
+        let is_empty = self.count == 0 && self.early.is_empty() && self.fit != Fit::Named;
+        Ok(if is_empty { Fit::Last } else { self.fit })
     }
 }
 
-/// An `Option` with `skip_serializing_if` is left out when it is `None`.
-fn may_be_left_out(graph: &Graph, field: &Field) -> bool {
+fn is_nullable(graph: &Graph, field: &Field) -> bool {
     let mut types = graph.branches(&field.of).iter();
-    field.default.is_some() || types.any(|id| matches!(graph[*id].shape, Shape::Null))
+    types.any(|id| matches!(graph[*id].shape, Shape::Null))
 }
 
 impl ser::SerializeMap for Entries<'_> {
@@ -224,6 +240,10 @@ macro_rules! structs {
                 T: Serialize + ?Sized,
             {
                 self.put(key, value)
+            }
+
+            fn skip_field(&mut self, key: &'static str) -> Result<(), Fault> {
+                self.skip(key)
             }
 
             fn end(self) -> Result<Fit, Fault> {

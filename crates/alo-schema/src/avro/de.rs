@@ -269,25 +269,17 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
         let of = self.of;
         let named = variants.iter().find(|variant| **variant == &*of.name);
         let named = named.or_else(|| variants.iter().find(|variant| of.answers_to(variant)));
-        let body = self.input.rest;
+        let is_branch = of.is_among_others && named.is_some();
         let text = match &of.shape {
             Shape::Mismatch(cause) => return Err(Fault::new(cause)),
-            _ if of.is_among_others && named.is_some() => None,
-            Shape::Enum { symbols, .. } => Some(self.symbol(symbols)?),
-            Shape::String => Some(self.input.text()?),
-            _ => None,
-        };
-        match text {
-            Some(text) if named.is_none() || variants.contains(&text) => {
-                visitor.visit_enum(text.into_deserializer())
-            }
-            // Also a text that was written before its field became a union.
+            Shape::Enum { symbols, .. } if !is_branch => self.symbol(symbols)?,
+            Shape::String if !is_branch => self.input.text()?,
             _ => {
-                self.input.rest = body;
                 let name = named.copied().unwrap_or(of.short_name());
-                visitor.visit_enum(Branch { name, datum: self })
+                return visitor.visit_enum(Branch { name, datum: self });
             }
-        }
+        };
+        visitor.visit_enum(text.into_deserializer())
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Fault> {

@@ -104,6 +104,9 @@ impl Logical {
     /// What is finer than the unit is dropped.
     pub(super) fn text_to_number(self, text: &str) -> Result<i64, Fault> {
         let since = match self {
+            Self::Time(_) if text.contains(['+', '-', 'Z']) => {
+                return Err(self.unfit("it has a date or an offset, which would be lost"));
+            }
             Self::Time(_) => {
                 let at: Time = text.parse().map_err(|cause| self.unfit(cause))?;
                 at.duration_since(EPOCH.time())

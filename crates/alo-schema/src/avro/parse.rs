@@ -1,7 +1,7 @@
 //! From a schema's text to its [`Graph`].
 //!
-//! A record that is refused goes to the dead letters, so this takes whatever some library writes
-//! with: any names, and defaults that fit nothing.
+//! A record that is refused goes to the dead letters, so this takes what other libraries let
+//! through: any names, and defaults that fit nothing.
 
 use std::sync::Arc;
 

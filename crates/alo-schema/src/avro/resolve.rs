@@ -103,7 +103,10 @@ impl Resolver<'_> {
         }
         let ours = &reader[read];
         let shape = self.shape(theirs, ours);
-        let id = self.resolved.add(ours.reshaped(shape));
+        let id = self.resolved.add(Type {
+            logical: ours.logical.or(theirs.logical),
+            ..ours.reshaped(shape)
+        });
         self.pairs.insert((written, read), id);
         if let Shape::Record(_) = ours.shape {
             self.unfinished.push((id, written, read));

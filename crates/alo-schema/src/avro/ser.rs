@@ -95,6 +95,8 @@ impl<'a> Context<'a> {
                 (Err(fault), _) => nearest = nearest.or(Some(fault)),
             }
         }
+        // A decimal with a digit too many is an error, and not bytes or a rounded float.
+        let best = best.filter(|(fit, ..)| *fit < Fit::Last || nearest.is_none());
         match (best, rival) {
             // Two records with the same fields mean different things.
             (Some((.., first)), Some(second)) if first.is_named() && second.is_named() => {

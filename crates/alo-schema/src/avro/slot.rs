@@ -104,7 +104,9 @@ impl<'a> Slot<'a> {
         let single = double as f32;
         match self.of.shape {
             Shape::Float if single.is_finite() == double.is_finite() => {
-                self.write(fit(4), |output| output.extend(single.to_le_bytes()))
+                let is_rounded = double.is_finite() && f64::from(single) != double;
+                let fit = if is_rounded { Fit::Last } else { fit(4) };
+                self.write(fit, |output| output.extend(single.to_le_bytes()))
             }
             Shape::Double => self.write(fit(8), |output| output.extend(double.to_le_bytes())),
             _ => self.decimal(number),
@@ -211,7 +213,10 @@ impl<'a> Serializer for Slot<'a> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Fit, Fault> {
-        value.serialize(self)
+        match self.of.shape {
+            Shape::Null => value.serialize(self).and(Ok(Fit::Last)),
+            _ => value.serialize(self),
+        }
     }
 
     fn serialize_unit(self) -> Result<Fit, Fault> {
@@ -224,7 +229,7 @@ impl<'a> Serializer for Slot<'a> {
     fn serialize_unit_struct(self, name: &'static str) -> Result<Fit, Fault> {
         match self.of.shape {
             Shape::Record(_) => self.serialize_struct(name, 0)?.finish(),
-            _ => self.serialize_unit().and(Ok(Fit::Converted)),
+            _ => self.serialize_unit(),
         }
     }
 

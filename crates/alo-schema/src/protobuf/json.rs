@@ -56,22 +56,28 @@ impl Conversion {
         self.0.spend(MESSAGE_BYTES)?;
         while !bytes.is_empty() {
             let (number, wire_type) = decode_key(&mut bytes)?;
+            if wire_type == WireType::EndGroup {
+                break;
+            }
             let mut content = bytes;
             skip_field(wire_type, number, &mut bytes, DecodeContext::default())?;
             content = &content[..content.len() - bytes.len()];
             let extension = || of.get_extension(number).map(|it| it.kind());
             let kind = of.get_field(number).map(|it| it.kind()).or_else(extension);
             let cost = match (wire_type, kind) {
-                (WireType::LengthDelimited, Some(Kind::Message(inner))) => {
-                    decode_varint(&mut content)?;
+                (WireType::LengthDelimited | WireType::StartGroup, Some(Kind::Message(inner))) => {
+                    if wire_type == WireType::LengthDelimited {
+                        decode_varint(&mut content)?;
+                    }
                     self.pay_to_decode(&inner, content, depth + 1)?;
                     0
                 }
                 (WireType::LengthDelimited, None | Some(Kind::String | Kind::Bytes)) => {
                     content.len()
                 }
-                (WireType::LengthDelimited, _) => content.len().saturating_mul(VALUE_BYTES),
-                (WireType::StartGroup, _) => content.len().saturating_mul(MESSAGE_BYTES / 2),
+                (WireType::LengthDelimited | WireType::StartGroup, _) => {
+                    content.len().saturating_mul(VALUE_BYTES)
+                }
                 _ => 0,
             };
             self.0.spend(cost.saturating_add(VALUE_BYTES))?;
@@ -133,7 +139,7 @@ impl Conversion {
             Value::I64(number) => json!(number),
             Value::U32(number) => json!(number),
             Value::U64(number) => json!(number),
-            Value::F32(number) => float((*number).into()),
+            Value::F32(number) => float(number.to_string().parse()?),
             Value::F64(number) => float(*number),
             Value::String(text) => json!(text),
             Value::Bytes(bytes) => BASE64_STANDARD.encode(bytes).into(),

@@ -128,6 +128,7 @@ impl<S: AloStream<Value: Message>, T, U> AloStream for Decode<S, T, U> {
 
     fn holds(&self, assignment: &Assignment) -> bool {
         (self.waiting.iter()).any(|(message, _)| message.as_ack().belongs_to(assignment))
+            || self.too_late.iter().any(|left| left.holds(assignment))
             || self.input.holds(assignment)
     }
 }

@@ -2,6 +2,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use alo::adapter::Assignment;
 use alo::stream::Input;
 use alo::{Ack, Alo, AloStream, Control, WaitGuard};
 use parking_lot::Mutex;
@@ -51,6 +52,12 @@ impl Left {
             self.keep(message);
         }
         Poll::Ready(())
+    }
+
+    pub(super) fn holds(&self, assignment: &Assignment) -> bool {
+        let kept = self.kept.lock();
+        let mut acks = kept.iter().flat_map(|(acks, _)| acks);
+        acks.any(|ack| ack.belongs_to(assignment))
     }
 
     fn keep<T>(&self, message: Alo<T>) {

@@ -181,6 +181,10 @@ fn logical_types_that_mean_different_things_do_not_match() {
         resolved(&decimal(9, 2), json!(123.45), &json!("string")),
         "cannot be read",
     );
+    assert_eq!(
+        resolved(&decimal(9, 2), json!(123.37), &json!("bytes")).unwrap(),
+        "123.37"
+    );
     let [millis, micros] = ["timestamp-millis", "timestamp-micros"].map(|it| logical(it, "long"));
     assert_permanent(resolved(&millis, json!(1), &micros), "timestamp-millis");
     assert_eq!(resolved(&millis, json!(1), &json!("long")).unwrap(), 1);

@@ -135,11 +135,6 @@ fn a_union_goes_by_the_names_of_its_branches() {
     both_ways(&events, b"\x08\x02a", Event::String("a".to_owned()));
     both_ways(&events, &[10], Event::Ping);
     both_ways(&with_id("Paid"), &[2], Event::Paid { id: 1 });
-    both_ways(
-        &json!(["null", "string"]),
-        b"\x02\x02a",
-        Event::String("a".to_owned()),
-    );
     both_ways(&events, b"\x08\x08Ping", Event::String("Ping".to_owned()));
     let other = Written::with(&with_id("Refunded"));
     assert_permanent(other.read::<Event>(&[2]), "unknown variant `Refunded`");
@@ -275,6 +270,8 @@ fn a_variant_that_is_named_like_its_type_is_still_a_value() {
         Number,
         Null,
         Kind,
+        #[serde(other)]
+        Other,
     }
     let kind = json!({"type": "enum", "name": "Kind", "symbols": ["Null", "Number"]});
     both_ways(&kind, &[2], Kind::Number);
@@ -285,6 +282,14 @@ fn a_variant_that_is_named_like_its_type_is_still_a_value() {
         b"\x02\x08Null",
         Some(Kind::Null),
     );
+    both_ways(&json!("string"), b"\x0AOther", Kind::Other);
+    assert_eq!(
+        Written::with(&json!("string"))
+            .read::<Kind>(b"\x02?")
+            .unwrap(),
+        Kind::Other
+    );
+    both_ways(&json!(["null", "string"]), &[0], Kind::Null);
     let among_others = Written::with(&json!(["int", "string"]));
     assert_permanent(among_others.read::<Kind>(b"\x02\x0CNumber"), "no content");
 }

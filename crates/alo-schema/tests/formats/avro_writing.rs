@@ -23,6 +23,13 @@ fn fields_may_come_in_any_order_and_those_left_out_get_their_defaults() {
         c: None,
     });
     assert_eq!(body.unwrap(), [2, 4, 2, 8]);
+    let fields = json!([["a", "int"], ["c", ["int", "null"], 5], ["d", "int"]]);
+    let body = Written::with(&record("R", fields)).body(&Row {
+        d: 4,
+        a: 1,
+        c: None,
+    });
+    assert_permanent(body, "null or its default");
 }
 
 #[test]
@@ -92,6 +99,19 @@ fn nothing_is_changed_to_make_it_fit() {
         "9007199254740993",
     );
     assert_permanent(body(json!("float"), json!(1e300)), "expected `float`");
+    assert_permanent(
+        body(logical("time-millis", "int"), json!("10:00:00+02:00")),
+        "an offset",
+    );
+    let price = || json!(["float", decimal(9, 2)]);
+    assert_eq!(body(price(), json!(0.01)).unwrap(), [2, 2, 1]);
+    assert_permanent(body(price(), json!(0.001)), "too many digits");
+    let with_defaults = record("R", json!([["n", "int", 5]]));
+    let map = json!({"type": "map", "values": "string"});
+    assert_eq!(
+        body(json!([with_defaults, map]), json!({})).unwrap(),
+        [2, 0]
+    );
     let [instant, local] =
         ["timestamp-millis", "local-timestamp-millis"].map(|it| logical(it, "long"));
     assert_permanent(

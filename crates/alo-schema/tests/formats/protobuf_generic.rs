@@ -101,3 +101,20 @@ fn custom_options_are_not_looked_at() {
         Some(json!({"a": {}}))
     );
 }
+
+#[test]
+fn a_group_costs_what_a_message_does() {
+    let text =
+        "message A { optional group G = 1 { optional string s = 1; optional float f = 2; } }";
+    let registry = Registry::in_memory();
+    register(&registry, &Schema::protobuf(text));
+    let long = "x".repeat(400_000);
+    let (start, float) = ([0, 0, 0, 0, 1, 0, 0x0B], 0.1_f32.to_le_bytes());
+    let payload = [&start[..], &long.encode_to_vec(), &[0x15], &float, &[0x0C]].concat();
+    let value = block_on(
+        registry
+            .reader(Format::generic())
+            .value(&TestMessage::new(payload)),
+    );
+    assert_eq!(value.unwrap(), Some(json!({"g": {"s": long, "f": 0.1}})));
+}

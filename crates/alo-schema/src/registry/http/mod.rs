@@ -30,7 +30,7 @@ const LAG_REST: Duration = Duration::from_secs(10);
 pub(super) struct Http {
     client: Client,
     servers: Vec<Server>,
-    /// The server that answered last, or the next after one that has yet to answer.
+    /// The server that answered last, or the next after one that did not.
     preferred: AtomicUsize,
     last_in_vain: Mutex<Option<Instant>>,
     timeout: Duration,
@@ -106,10 +106,9 @@ impl Http {
         let first = self.preferred.load(Ordering::Relaxed);
         let (mut refusal, mut outages) = (None, Vec::new());
         for index in (first..self.servers.len()).chain(0..first) {
-            // The request may be dropped while this server hangs.
-            let next = (index + 1) % self.servers.len();
-            self.preferred.store(next, Ordering::Relaxed);
+            let turn = Turn(self, index);
             let result = self.exchange(&self.servers[index], call).await;
+            drop(turn);
             let outcome = match &result {
                 Ok(_) => "answered",
                 Err(Failure::Refused(_)) => "refused",
@@ -144,6 +143,16 @@ impl fmt::Debug for Http {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let urls = self.servers.iter().map(|server| &server.url);
         f.debug_list().entries(urls).finish()
+    }
+}
+
+/// Makes the next server the preferred one, also if a request is dropped while this one hangs.
+struct Turn<'a>(&'a Http, usize);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let Self(http, index) = *self;
+        (http.preferred).store((index + 1) % http.servers.len(), Ordering::Relaxed);
     }
 }
 
