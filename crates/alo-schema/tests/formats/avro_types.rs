@@ -269,7 +269,8 @@ fn a_variant_that_is_named_like_its_type_is_still_a_value() {
         String,
         Number,
         Null,
-        Kind,
+        #[serde(rename = "Kind")]
+        Namesake,
         #[serde(other)]
         Other,
     }
