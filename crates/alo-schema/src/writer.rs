@@ -70,7 +70,9 @@ impl Writer {
     /// The schema's id and then `value`, as Avro or JSON.
     ///
     /// Avro takes the types that `Format::avro` reads, and a `serde_json::Value`. A field that
-    /// `value` lacks gets its default. JSON is not checked against its schema.
+    /// `value` lacks gets its default. One that `skip_serializing_if` leaves out is refused if it
+    /// could mean either null or another default, except beside `flatten`, which hides the skip.
+    /// JSON is not checked against its schema.
     ///
     /// # Errors
     /// [`Codec`](alo::ErrorKind::Codec) if the value does not fit an Avro schema, or if the schema

@@ -105,6 +105,7 @@ impl<'a> Entries<'a> {
     pub(super) fn new(slot: Slot<'a>, name: Option<&str>) -> Result<Self, Fault> {
         let fit = match slot.of.shape {
             Shape::Record(_) if name.is_some_and(|name| slot.of.answers_to(name)) => Fit::Named,
+            Shape::Record(_) if name.is_none() => Fit::Empty,
             Shape::Record(_) => Fit::Near,
             Shape::Map(_) => Fit::Converted,
             _ => return Err(slot.refuse("a struct or a map")),
@@ -154,7 +155,7 @@ impl<'a> Entries<'a> {
             return Ok(());
         };
         let has_value = field.default.as_ref().is_some_and(|it| !it.is_null());
-        if has_value && is_nullable(self.slot.context.graph, field) && !self.is_chosen() {
+        if has_value && is_nullable(self.slot.context.graph, field) && self.slot.output.is_some() {
             return Err(
                 Fault::new("it is skipped, which could mean null or its default").within(key),
             );
@@ -196,9 +197,11 @@ impl<'a> Entries<'a> {
                 }
             }
         }
-        // An empty map fits every record that has defaults.
-        let is_empty = self.count == 0 && self.early.is_empty() && self.fit != Fit::Named;
-        Ok(if is_empty { Fit::Last } else { self.fit })
+        let has_entries = self.count > 0 || !self.early.is_empty();
+        Ok(match self.fit {
+            Fit::Empty if has_entries => Fit::Near,
+            fit => fit,
+        })
     }
 }
 

@@ -20,6 +20,8 @@ pub(super) enum Fit {
     /// It is of the same kind, as an `i32` is for a `long`.
     Near,
     Converted,
+    /// A map with no entries, for a record with a default for each field.
+    Empty,
     /// It would be read back as something else.
     Last,
 }
@@ -229,7 +231,7 @@ impl<'a> Serializer for Slot<'a> {
     fn serialize_unit_struct(self, name: &'static str) -> Result<Fit, Fault> {
         match self.of.shape {
             Shape::Record(_) => self.serialize_struct(name, 0)?.finish(),
-            _ => self.serialize_unit(),
+            _ => self.serialize_unit().and(Ok(Fit::Converted)),
         }
     }
 
@@ -238,7 +240,8 @@ impl<'a> Serializer for Slot<'a> {
             Shape::Enum { .. } if self.of.answers_to(of) => self.symbol(Fit::Named, variant),
             Shape::Enum { .. } => self.symbol(Fit::Same, variant),
             Shape::String if self.of.is_among_others => self.put(Fit::Last, variant.as_bytes()),
-            Shape::String => self.put(Fit::Near, variant.as_bytes()),
+            Shape::String => self.put(Fit::Converted, variant.as_bytes()),
+            Shape::Null => self.variant(variant).and(Ok(Fit::Near)),
             _ => self.variant(variant)?.serialize_unit_struct(variant),
         }
     }

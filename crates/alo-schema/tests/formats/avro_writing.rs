@@ -140,3 +140,29 @@ fn a_branch_is_chosen_by_its_keys_alone() {
         value
     );
 }
+
+#[test]
+fn a_value_with_nothing_in_it_is_not_null() {
+    #[derive(Serialize)]
+    struct Marker;
+    let (lax, strict) = (
+        record("A", json!([["n", "int", 1]])),
+        record("B", json!([["n", "int"]])),
+    );
+    let written = Written::with(&json!(["null", strict, lax]));
+    assert_eq!(written.body(&Some(Marker)).unwrap(), [4, 2]);
+    assert_eq!(written.body(&Marker).unwrap(), [4, 2]);
+    assert_eq!(written.body(&json!({})).unwrap(), [4, 2]);
+
+    #[derive(Serialize)]
+    enum Kind {
+        Null,
+    }
+    let other = json!({"type": "enum", "name": "Other", "symbols": ["Null"]});
+    assert_eq!(
+        Written::with(&json!(["null", other]))
+            .body(&Kind::Null)
+            .unwrap(),
+        [2, 0]
+    );
+}
