@@ -1,7 +1,7 @@
 //! Prints a topic's records between two times, one line of JSON each, and ends.
 //!
 //! It joins no group, and fetches little more than it prints and the records of `--look-ahead`.
-//! With `--registry`, a key or value of a schema registry's Avro or JSON is printed as JSON.
+//! With `--registry`, a key or value that was written with a schema registry is printed as JSON.
 
 use std::time::SystemTime;
 
@@ -40,7 +40,7 @@ struct Args {
     /// A client setting, such as security.protocol=SSL. It can be given several times.
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// A schema registry, with whose schemas Avro and JSON keys and values are printed as JSON.
+    /// A schema registry, with whose schemas keys and values are printed as JSON.
     /// Put USER:PASSWORD@ before its host to sign in.
     #[arg(long, value_name = "URL")]
     registry: Option<String>,

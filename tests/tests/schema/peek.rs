@@ -135,7 +135,7 @@ async fn it_prints_what_it_can_decode_as_json_and_the_rest_as_text() {
 
 #[tokio::test]
 #[ignore = "needs Kafka and a schema registry"]
-async fn it_goes_on_past_protobuf() {
+async fn it_prints_protobuf_too() {
     let scene = Scene::new().await;
     let [topic] = scene.topics(["peek"]).await;
     let schema = scene.own(r#"syntax = "proto3"; package NS; message Count { int64 n = 1; }"#);
@@ -158,7 +158,6 @@ async fn it_goes_on_past_protobuf() {
         panic!("{:?}", peeked.lines);
     };
     assert_eq!(next, "next");
-    // The example lacks the `protobuf` feature, but a build of the whole workspace gives it that.
     assert_eq!(*value, json!({"n": 7}));
 }
 
