@@ -211,7 +211,8 @@ impl<'de> Deserializer<'de> for Datum<'_, 'de> {
     #[inline(always)]
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.of.shape {
-            Shape::Long | Shape::Int => visitor.visit_i64(self.input.long()?),
+            Shape::Long => visitor.visit_i64(self.input.long()?),
+            Shape::Int => visitor.visit_i32(self.input.int()?),
             _ => self.deserialize_any(visitor),
         }
     }

@@ -34,6 +34,12 @@ fn a_bad_body_is_a_permanent_error_that_names_the_id() {
 }
 
 #[test]
+fn an_int_has_32_bits_whatever_type_reads_it() {
+    let ints = Written::with(&json!("int"));
+    assert_permanent(ints.read::<i64>(&HUGE), "over 32 bits");
+}
+
+#[test]
 fn a_few_bytes_cannot_stand_for_any_number_of_values() {
     let endless = [&HUGE[..], &[0]].concat();
     let nulls = Written::with(&array(json!("null")));
