@@ -27,7 +27,7 @@ pub(super) enum Request<'a> {
 }
 
 /// A schema as it travels.
-#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Document {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,7 +47,7 @@ pub(super) struct Link {
 }
 
 /// Which fields it has depends on the request.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 pub(super) struct Answer {
     #[serde(flatten)]
     pub(super) document: Document,

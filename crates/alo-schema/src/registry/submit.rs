@@ -26,18 +26,19 @@ impl Submission {
             let version = version.map_err(|refusal| explain(refusal, &reference.subject))?;
             versions.push((reference, version));
         }
-        let id = self
-            .id(backend, subject, &document(schema, &versions))
-            .await;
-        id.map_err(|refusal| explain(refusal, subject))
+        let document = document(schema, &versions);
+        let found = self.submit(backend, subject, &document).await;
+        let (id, _) = found.map_err(|refusal| explain(refusal, subject))?;
+        Ok(id)
     }
 
-    async fn id(
+    /// The id, and the version if the answer has it.
+    async fn submit(
         self,
         backend: &Backend,
         subject: &str,
         document: &Document,
-    ) -> Result<i32, Refusal> {
+    ) -> Result<(i32, Option<i32>), Refusal> {
         let look_up = backend.ask(Request::LookUp(subject, document));
         let answer = match self {
             Self::LookUp => look_up.await?,
@@ -49,17 +50,19 @@ impl Submission {
         };
         let id = answer.id.ok_or_else(|| Refusal::lacks("id"))?;
         check_references(backend, subject, id, document).await?;
-        Ok(id)
+        Ok((id, answer.version))
     }
 
-    /// Only a look-up tells the version.
     async fn version(
         self,
         backend: &Backend,
         subject: &str,
         document: &Document,
     ) -> Result<i32, Refusal> {
-        self.id(backend, subject, document).await?;
+        if let (_, Some(version)) = self.submit(backend, subject, document).await? {
+            return Ok(version);
+        }
+        // The answer to a registration may have only the id.
         let answer = backend.ask(Request::LookUp(subject, document)).await?;
         answer.version.ok_or_else(|| Refusal::lacks("version"))
     }
