@@ -49,6 +49,15 @@ pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
     timed.map(move |result| result.unwrap_or_else(|_| panic!("waited in vain at {caller}")))
 }
 
+/// Panics unless `text` has each of `words`.
+#[track_caller]
+pub fn assert_mentions(text: &impl std::fmt::Display, words: &[&str]) {
+    let text = text.to_string();
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in: {text}");
+    }
+}
+
 /// Waits until `condition` holds, and panics with `what` if it does not within `deadline`.
 pub async fn eventually(deadline: Duration, what: &str, mut condition: impl AsyncFnMut() -> bool) {
     eventually_some(deadline, what, async || condition().await.then_some(())).await;

@@ -5,10 +5,10 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use alo::{Alo, AloStream, Control, Error, Message, State};
+use alo::{Alo, AloStream, Control, Message, State};
 use alo_kafka::{Assignor, Kafka, KafkaSource, Record, SourceBuilder};
-pub(crate) use alo_tests::soon;
 use alo_tests::{KafkaWitness, PATIENCE, TestRecord, eventually, unique};
+pub(crate) use alo_tests::{assert_mentions, soon};
 use futures::FutureExt;
 
 /// Longer than any test.
@@ -254,14 +254,6 @@ pub(crate) async fn await_partitions(control: &Control, count: usize) {
 pub(crate) async fn await_running(control: &Control) {
     let running = async || control.health().state() == State::Running;
     eventually(PATIENCE, "the member is running", running).await;
-}
-
-#[track_caller]
-pub(crate) fn assert_mentions(error: &Error, words: &[&str]) {
-    let text = error.to_string();
-    for word in words {
-        assert!(text.contains(word), "{word:?} is not in: {text}");
-    }
 }
 
 /// The records that one or more members have handled.

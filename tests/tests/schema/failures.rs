@@ -34,7 +34,7 @@ async fn only_what_is_asked_for_and_compatible_is_registered() {
     for (subject, schema, at_fault) in unregistered {
         let error = soon(registry.look_up(subject, schema)).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Config, "{error}");
-        assert_mentions(error, &[at_fault, "`Registry::register`"]);
+        assert_mentions(&error, &[at_fault, "`Registry::register`"]);
     }
     let error = soon(registry.latest(&absent)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Config, "{error}");
@@ -46,7 +46,7 @@ async fn only_what_is_asked_for_and_compatible_is_registered() {
         .await
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Config, "{error}");
-    assert_mentions(error, &[&name, "incompatible with an earlier version"]);
+    assert_mentions(&error, &[&name, "incompatible with an earlier version"]);
     assert_eq!(scene.latest(&name).await.text(), first.text());
     assert_ne!(scene.register(subject(), &compatible).await.id(), id);
 }
@@ -63,7 +63,7 @@ async fn an_id_that_stands_for_other_references_is_not_written_with() {
     scene.register(Subject::named(&outer), &with(old)).await;
     scene.register(Subject::named(&inner), &new).await;
     let writer = soon(scene.registry.look_up(Subject::named(&outer), &with(new))).await;
-    assert_mentions(writer.unwrap_err(), &["not with version 2", &inner]);
+    assert_mentions(&writer.unwrap_err(), &["not with version 2", &inner]);
 }
 
 #[tokio::test]
@@ -130,7 +130,7 @@ async fn bad_records_become_dead_letters_and_those_around_them_are_committed() {
         let payload = Some(framed(id, body));
         let letter = letters.iter().find(|it| it.payload == payload).unwrap();
         assert_mentions(
-            letter.header("alo-error").unwrap(),
+            &letter.header("alo-error").unwrap(),
             &[&format!("schema id {id}:"), cause],
         );
     }
@@ -151,7 +151,7 @@ async fn plain_json_says_which_crate_reads_a_framed_record() {
     let values = scene.source(&topic).await.json::<Value>();
     let error = soon(values.map(drop).run()).await.unwrap_err();
     assert_mentions(
-        error,
+        &error,
         &["alo-schema", &format!("schema id {}", writer.id())],
     );
 }

@@ -99,7 +99,7 @@ async fn it_prints_what_it_can_decode_as_json_and_the_rest_as_text() {
         panic!("{:?}", decoded.stderr);
     };
     assert_mentions(
-        first,
+        &first,
         &[
             "warning: the value",
             &topic,
@@ -108,7 +108,7 @@ async fn it_prints_what_it_can_decode_as_json_and_the_rest_as_text() {
         ],
     );
     assert_mentions(
-        second,
+        &second,
         &[
             "warning: the key",
             &format!("schema id {id}:"),
@@ -219,6 +219,6 @@ async fn it_signs_in_ends_when_refused_and_never_shows_a_password() {
     ] {
         let (succeeded, values, stderr) = peek(credentials, log).await;
         assert_eq!((succeeded, values), (false, printed), "{stderr}");
-        assert_mentions(stderr, &[cause]);
+        assert_mentions(&stderr, &[cause]);
     }
 }

@@ -1,12 +1,10 @@
 //! Names of a test's own, and the two sides' ways of writing and reading.
 
-use std::fmt::Display;
-
 use alo::{Alo, AloStream};
 use alo_kafka::{Kafka, KafkaSource, Outgoing, SourceBuilder};
 use alo_schema::{Format, Registry, Schema, SchemaStream, Subject, Writer};
-pub(crate) use alo_tests::soon;
 use alo_tests::{Confluent, KafkaWitness, PATIENCE, unique};
+pub(crate) use alo_tests::{assert_mentions, soon};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -148,12 +146,4 @@ pub(crate) fn with(object: &Value, more: Value) -> Value {
 
 pub(crate) fn framed(id: i32, body: &[u8]) -> Vec<u8> {
     [&[0], &id.to_be_bytes()[..], body].concat()
-}
-
-#[track_caller]
-pub(crate) fn assert_mentions(text: impl Display, words: &[&str]) {
-    let text = text.to_string();
-    for word in words {
-        assert!(text.contains(word), "{word:?} is not in: {text}");
-    }
 }
